@@ -1,0 +1,1 @@
+"""What the compiler, the loader and the families agree on. Standard library only."""

@@ -1,0 +1,35 @@
+"""Element types, under the names that specs and manifests use."""
+
+from typing import NamedTuple
+
+
+class DType(NamedTuple):
+    name: str
+    bytes: int
+    dlpack_code: int
+    long_name: str  # as torch and the array API call it
+    aliases: tuple[str, ...] = ()
+
+    @property
+    def code(self) -> int:
+        """What `dtype(tensor)` gives in a formula."""
+        return self.dlpack_code << 8 | self.bytes * 8
+
+
+DTYPES = {
+    dtype.name: dtype
+    for dtype in (
+        DType("bf16", 2, 4, "bfloat16"),
+        DType("f16", 2, 2, "float16", ("fp16", "half")),
+        DType("f32", 4, 2, "float32", ("fp32", "float")),
+        DType("i32", 4, 0, "int32"),
+        DType("i64", 8, 0, "int64"),
+    )
+}
+
+
+def spellings(name: str) -> tuple[str, ...]:
+    """The other lower-case names that people give a dtype."""
+    dtype = DTYPES[name]
+    bare = (dtype.long_name, *dtype.aliases)
+    return (*bare, *(f"torch.{spelling}" for spelling in bare))

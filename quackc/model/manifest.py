@@ -1,0 +1,33 @@
+"""Reading a bundle's manifest. It stays plain JSON data, so that a large bundle loads quickly."""
+
+import json
+import os
+from typing import Any
+
+from quackc.model.errors import QuackcError
+
+FORMAT_VERSION = 1
+MANIFEST = "manifest.json"
+
+Manifest = dict[str, Any]
+
+
+def read_manifest(bundle: str | os.PathLike[str]) -> Manifest:
+    path = os.path.join(bundle, MANIFEST)
+    try:
+        with open(path, "rb") as file:
+            manifest = json.load(file)
+    except (FileNotFoundError, NotADirectoryError):
+        raise QuackcError(f"{bundle} is not a bundle: it has no {MANIFEST}. Make one with `quackc build`.") from None
+    except OSError as error:
+        raise QuackcError(f"{path} cannot be read: {error.strerror}") from None
+    except (ValueError, RecursionError) as error:
+        raise QuackcError(f"{path} is damaged: {error}. Build or copy the bundle again.") from None
+    version = manifest.get("format_version") if isinstance(manifest, dict) else None
+    if type(version) is not int or version < 1:
+        raise QuackcError(f"{path} is not a quackc manifest: it has no valid format_version")
+    if version > FORMAT_VERSION:
+        raise QuackcError(
+            f"{path} has format_version {version}, and this quackc reads up to {FORMAT_VERSION}. Upgrade quackc."
+        )
+    return manifest
