@@ -5,6 +5,10 @@ class QuackcError(Exception):
     """A refusal or a failure whose message is meant for the user."""
 
 
+class BadCall(QuackcError):
+    """The request itself is wrong, rather than the work failed. The command line exits with status 2."""
+
+
 class Illegal(QuackcError):
     """Option values that are each valid but cannot be built together."""
 

@@ -4,7 +4,7 @@ import json
 import os
 from typing import Any
 
-from quackc.model.errors import QuackcError
+from quackc.model.errors import BadCall, QuackcError
 
 FORMAT_VERSION = 1
 MANIFEST = "manifest.json"
@@ -18,7 +18,7 @@ def read_manifest(bundle: str | os.PathLike[str]) -> Manifest:
         with open(path, "rb") as file:
             manifest = json.load(file)
     except (FileNotFoundError, NotADirectoryError):
-        raise QuackcError(f"{bundle} is not a bundle: it has no {MANIFEST}. Make one with `quackc build`.") from None
+        raise BadCall(f"{bundle} is not a bundle: it has no {MANIFEST}. Make one with `quackc build`.") from None
     except OSError as error:
         raise QuackcError(f"{path} cannot be read: {error.strerror}") from None
     except (ValueError, RecursionError) as error:

@@ -1,0 +1,5 @@
+"""`python -m quackc`."""
+
+from quackc.cli import main
+
+main(prog_name="quackc")

@@ -1,0 +1,64 @@
+"""The `quackc` command. Each subcommand is the function of its own name in the file of its own name."""
+
+import errno
+import importlib
+from typing import Any, NoReturn
+
+import click
+
+from quackc.model.errors import BadCall, QuackcError
+
+# Listed here so that neither `--help` nor one command needs another command's dependencies.
+COMMANDS = {
+    "init": "Write the shipped specs to a folder.",
+    "build": "Compile specs into bundles.",
+    "inspect": "List a bundle's variants, their resources and their checks.",
+    "verify": "Check a bundle's format, hashes and cubins.",
+    "check": "Run every variant against a reference, on a GPU.",
+    "bench": "Time a bundle against its peers, on a GPU.",
+}
+
+# The distributions whose names differ from those of their modules.
+_DISTRIBUTIONS = {"yaml": "pyyaml", "elftools": "pyelftools", "cutlass": "nvidia-cutlass-dsl", "cuda": "cuda-bindings"}
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, name: str) -> click.Command | None:
+        if name not in COMMANDS:
+            return None
+        command: click.Command = getattr(importlib.import_module(f"quackc.cli.{name}"), name)
+        return command
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Commands"):
+            formatter.write_dl(list(COMMANDS.items()))
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except QuackcError as error:
+            _fail(ctx, str(error), 2 if isinstance(error, BadCall) else 1)
+        except OSError as error:
+            if error.errno == errno.EPIPE:  # as in `| head`, which click ends quietly
+                raise
+            _fail(ctx, f"{error.filename}: {error.strerror}" if error.filename else str(error), 1)
+        except ModuleNotFoundError as error:
+            module = str(error.name).partition(".")[0]
+            if module == "quackc":
+                _fail(ctx, f"This installation of quackc has no {error.name}. Install quackc again.", 1)
+            needed = _DISTRIBUTIONS.get(module, module)
+            _fail(ctx, f"This command needs {needed}, which is not installed. Run `pip install {needed}`.", 1)
+
+
+def _fail(ctx: click.Context, message: str, status: int) -> NoReturn:
+    click.echo(message, err=True)
+    ctx.exit(status)
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="quackc", prog_name="quackc")
+def main() -> None:
+    """Compile GPU kernels ahead of time: a YAML spec in, cubins and a manifest out."""
