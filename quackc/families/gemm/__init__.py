@@ -1,0 +1,1 @@
+"""The gemm family's declaration; `family.Gemm` ties it together."""

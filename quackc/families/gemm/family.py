@@ -1,0 +1,57 @@
+"""The gemm family: D[l] = epilogue(A[l] @ B[l].T), accumulated in f32."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from quackc.families.gemm import epilogues, schedules
+from quackc.families.gemm.cost import cost_formula
+from quackc.families.gemm.op import make_op, problem_of
+from quackc.families.gemm.options import OPTIONS
+from quackc.families.gemm.planner import Schedule, make_plan
+from quackc.families.gemm.recipe import make_recipe
+from quackc.model.family import Definition, Option, Options, Variant, spelled
+from quackc.model.signature import Op
+from quackc.model.targets import Target
+
+
+class Gemm:
+    name = "gemm"
+    options: tuple[Option, ...] = OPTIONS
+    reference = "quackc.families.gemm.reference"
+
+    def define(self, name: str, definition: Definition) -> None:
+        epilogues.define(name, definition)
+
+    def op(self, given: Options, definitions: Mapping[str, Definition]) -> Op:
+        return make_op(given, definitions)
+
+    def schedules(self, op: Op, given: Options, target: Target) -> Sequence[Options]:
+        return schedules.complete(problem_of(op.options), given)
+
+    def fallbacks(self, op: Op, target: Target) -> Sequence[Options]:
+        return self.schedules(op, {"schedule": "general"}, target)
+
+    def variant(self, op: Op, schedule: Options, target: Target) -> Variant:
+        fields: dict[str, Any] = dict(schedule)
+        plan = make_plan(problem_of(op.options), Schedule(**fields), target)
+        chosen = replace(Schedule(**fields), stages=plan.stages)
+        module = "general" if plan.schedule == "general" else "sm90"
+        return Variant(
+            id=_name(op, chosen, target),
+            op=op,
+            target=target,
+            schedule=dict(vars(chosen)),
+            recipe=make_recipe(plan),
+            cost=cost_formula(plan),
+            kernel=f"quackc.kernels.gemm.{module}.entry:gemm",
+            plan=plan,
+        )
+
+
+def _name(op: Op, schedule: Schedule, target: Target) -> str:
+    words = [op.id, target.name.replace("_", ""), f"{spelled(schedule.tile)}x{schedule.tile_k}", f"s{schedule.stages}"]
+    if schedule.schedule != "general":
+        words.append(f"c{spelled(schedule.cluster)}")
+    words += [schedule.schedule, schedule.persistence, *("swapped",) * schedule.swap_ab]
+    return "_".join(words)

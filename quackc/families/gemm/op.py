@@ -1,0 +1,238 @@
+"""From op options to the problem that they describe, and to the signature that calls must fit."""
+
+from collections.abc import Mapping
+from functools import lru_cache
+from typing import Any
+
+from quackc.families.gemm import epilogues
+from quackc.families.gemm.problem import Matrix, Problem, Vector
+from quackc.model.errors import Illegal
+from quackc.model.family import Definition, Options
+from quackc.model.signature import Contents, Function, Op, Positional, Rule, Scalar, Selector, Tensor
+
+# A cluster's last tile may reach this far past an axis, and coordinates are 32-bit.
+LARGEST_SIZE = 2**31 - 2**13
+
+
+def make_op(given: Options, definitions: Mapping[str, Definition]) -> Op:
+    options = _complete(given, definitions)
+    problem = problem_of(options)
+    _check(options, problem)
+    derived, rules = _axes(problem)
+    tensors = _tensors(problem)
+    a_axes, b_axes = tensors[0].axes, tensors[1].axes
+    fold = None if problem.grouped else "m"
+    return Op(
+        id=_name(options),
+        family="gemm",
+        options=options,
+        functions=(
+            Function("linear", (Positional("x", "a", a_axes), Positional("w", "b", b_axes)), fold),
+            Function("gemm", (Positional("a", "a", a_axes), Positional("b", "b", (*b_axes[:-2], "k", "n")))),
+        ),
+        tensors=tensors,
+        scalars=_scalars(options, problem),
+        selectors=_selectors(options, problem),
+        derived=derived,
+        rules=rules,
+        # An axis of size 1 fits either major order, and is best aligned in the usual one.
+        preference=4 * problem.batched
+        + (problem.a.inner != "k")
+        + (problem.b.inner != "k")
+        + (options["d_major"] != "n"),
+    )
+
+
+def _complete(given: Options, definitions: Mapping[str, Definition]) -> dict[str, Any]:
+    varlen = given.get("varlen", "none")
+    options: dict[str, Any] = {
+        "dtype": given["dtype"],
+        "out_dtype": given["dtype"],
+        "c_dtype": given.get("out_dtype", given["dtype"]),
+        "a_major": "m" if varlen == "k" else "k",
+        "b_major": "n" if varlen == "k" else "k",
+        "d_major": "n",
+        "c_major": given.get("d_major", "n"),
+        "epilogue": "none",
+        "gate_layout": "concat",
+        "batched": False,
+        "varlen": "none",
+        "gather": False,
+        "rounding": "nearest",
+        "add_to_output": False,
+        **given,
+    }
+    name = options["epilogue"]
+    outputs = epilogues.expressions(epilogues.BUILT_IN.get(name) or definitions[name])
+    options["expressions"] = [list(output) for output in outputs]
+    # An option that this epilogue has no use for must not make a second op.
+    epilogue = epilogues.parsed(outputs)
+    if not any(operand.index == "mn" for operand in epilogue.operands):
+        options.update(c_dtype=options["out_dtype"], c_major=options["d_major"])
+    if not epilogue.gated:
+        options["gate_layout"] = "concat"
+    return options
+
+
+def problem_of(options: Mapping[str, Any]) -> Problem:
+    return _problem(tuple((options | {"expressions": tuple(map(tuple, options["expressions"]))}).items()))  # type: ignore[operator]
+
+
+@lru_cache(maxsize=1024)
+def _problem(items: tuple[tuple[str, Any], ...]) -> Problem:
+    options = dict(items)
+    epilogue = epilogues.parsed(options["expressions"])
+    varlen = None if options["varlen"] == "none" else options["varlen"]
+
+    def stacked(axes: str) -> bool:
+        return bool(options["batched"]) or (varlen is not None and varlen not in axes)
+
+    def pairing(paired: bool) -> str | None:
+        return options["gate_layout"] if paired else None
+
+    def matrix(name: str, dtype: str, axes: str, major: str, paired: bool) -> Matrix:
+        return Matrix(name, dtype, major, axes.replace(major, ""), stacked(axes), pairing(paired))
+
+    return Problem(
+        a=matrix("a", options["dtype"], "mk", options["a_major"], False),
+        b=matrix("b", options["dtype"], "nk", options["b_major"], epilogue.paired_acc),
+        outputs=tuple(
+            matrix(output.name, output.dtype or options["out_dtype"], "mn", options["d_major"], output.paired)
+            for output in epilogue.outputs
+        ),
+        tiles=tuple(
+            matrix(operand.name, options["c_dtype"], "mn", options["c_major"], operand.paired)
+            for operand in epilogue.operands
+            if operand.index == "mn"
+        ),
+        vectors=tuple(
+            Vector(operand.name, operand.index, stacked(operand.index), pairing(operand.paired))
+            for operand in epilogue.operands
+            if operand.index in ("m", "n")
+        ),
+        scalars=tuple(operand.name for operand in epilogue.operands if not operand.index),
+        epilogue=epilogue,
+        batched=options["batched"],
+        varlen=varlen,
+        gather=options["gather"],
+        stochastic=options["rounding"] == "stochastic",
+        add_to_output=options["add_to_output"],
+    )
+
+
+def _check(options: Mapping[str, Any], problem: Problem) -> None:
+    varlen = problem.varlen
+    if varlen and problem.batched:
+        raise Illegal("the groups of varlen are its batches, so it cannot be batched too", "batched", "varlen")
+    for matrix in problem.a, problem.b:
+        if matrix.inner == varlen:
+            option = f"{matrix.name}_major"
+            reason = f"varlen {varlen} needs {option} {matrix.outer}, so that every group starts on an aligned address"
+            raise Illegal(reason, option, "varlen")
+    if problem.gather and varlen not in ("m", "k"):
+        raise Illegal("gather needs varlen m or varlen k", "gather", "varlen")
+    if varlen == "n" and problem.epilogue.gated:
+        raise Illegal("a gated epilogue pairs columns, which varlen n would cut apart", "epilogue", "varlen")
+    if problem.stochastic and problem.outputs[0].dtype != "bf16":
+        raise Illegal("stochastic rounding needs out to be bf16", "rounding", "out_dtype", "dtype")
+    if problem.stochastic and problem.add_to_output:
+        raise Illegal("add_to_output rounds its sum to nearest, which would bias it", "rounding", "add_to_output")
+    if problem.outputs[0].dtype != options["out_dtype"] != options["dtype"]:
+        raise Illegal(f"the epilogue sets out to {problem.outputs[0].dtype} itself", "out_dtype", "epilogue")
+
+
+def _name(options: Mapping[str, Any]) -> str:
+    """The layout word always stands before the epilogue's name, so that no name can forge an option."""
+    words = {
+        f"to_{options['out_dtype']}": options["out_dtype"] != options["dtype"],
+        f"c{options['c_dtype']}": options["c_dtype"] != options["out_dtype"],
+        f"c{options['c_major']}": options["c_major"] != options["d_major"],
+        "batched": options["batched"],
+        f"var{options['varlen']}": options["varlen"] != "none",
+        "gather": options["gather"],
+        "interleaved": options["gate_layout"] == "interleaved",
+        "stochastic": options["rounding"] == "stochastic",
+        "add": options["add_to_output"],
+    }
+    layout = options["a_major"] + options["b_major"] + options["d_major"]
+    return "_".join(["gemm", options["dtype"], *filter(words.get, words), layout, options["epilogue"]])
+
+
+def axis_name(problem: Problem, part: Matrix | Vector, axis: str) -> str:
+    """What the signature calls one of a tensor's axes. Its n is always the number of B's rows."""
+    if problem.gather and part is problem.a and axis == problem.varlen:
+        return "source"
+    if axis == "n" and bool(part.pairing) != problem.epilogue.paired_acc:
+        return "twice_n" if part.pairing else "half_n"
+    return axis
+
+
+def _axes(problem: Problem) -> tuple[dict[str, str], tuple[Rule, ...]]:
+    derived = {}
+    rules = [
+        Rule(f"max(m, max(n, k)) <= {LARGEST_SIZE}", f"M, N and K must each be at most {LARGEST_SIZE}"),
+        Rule("min(raster_m, raster_n) == 0", "give at most one of raster_m and raster_n, as a positive number"),
+    ]
+    if problem.epilogue.paired_acc:
+        derived["half_n"] = "n // 2"
+        rules.append(Rule("n % 2 == 0", "the weight holds gate and up, so its N must be even"))
+    elif problem.epilogue.gated:
+        derived["twice_n"] = "n * 2"
+    if problem.varlen:
+        derived["l"] = "max(offsets - 1, 0)"
+        rules.append(Rule("offsets > 0", f"cu_seqlens_{problem.varlen} must have one entry more than there are groups"))
+    return derived, tuple(rules)
+
+
+def _tensors(problem: Problem) -> tuple[Tensor, ...]:
+    def axes(part: Matrix | Vector, own: str) -> tuple[str, ...]:
+        return ("l",) * part.stacked + tuple(axis_name(problem, part, axis) for axis in own)
+
+    def tensor(matrix: Matrix, own: str, **extra: Any) -> Tensor:
+        return Tensor(
+            matrix.name, (matrix.dtype,), axes(matrix, own), axis_name(problem, matrix, matrix.inner), **extra
+        )
+
+    def int32(name: str, axis: str, contents: Contents, optional: bool = False) -> Tensor:
+        return Tensor(name, ("i32",), (axis,), axis, optional=optional, contents=contents)
+
+    out, *others = problem.outputs
+    tensors = [
+        tensor(problem.a, "mk"),
+        tensor(problem.b, "nk", broadcast=problem.batched),
+        tensor(out, "mn", role="update" if problem.add_to_output else "output"),
+        *(tensor(output, "mn", role="output") for output in others),
+        *(tensor(tile, "mn", may_alias=tuple(output.name for output in problem.outputs)) for tile in problem.tiles),
+        *(
+            Tensor(vector.name, ("bf16", "f16", "f32"), axes(vector, vector.axis), broadcast=vector.stacked)
+            for vector in problem.vectors
+        ),
+    ]
+    if problem.varlen:
+        tensors.append(int32(f"cu_seqlens_{problem.varlen}", "offsets", Contents("offsets", problem.varlen)))
+        if problem.gather:
+            tensors.append(int32("a_idx", problem.varlen, Contents("indices", "source")))
+    if problem.grouped:
+        tensors.append(int32("batch_idx_permute", "l", Contents("permutation", "l"), optional=True))
+    return tuple(tensors)
+
+
+def _scalars(options: Mapping[str, Any], problem: Problem) -> tuple[Scalar, ...]:
+    defaults = epilogues.SCALAR_DEFAULTS.get(options["epilogue"], {})
+    return (
+        *(Scalar(name, "f32", defaults.get(name), on_device=True) for name in problem.scalars),
+        *(Scalar("seed", "i64", on_device=True),) * problem.stochastic,
+        *(Scalar(name, "i64", 0) for name in ("raster_m", "raster_n", "constant_weights")),
+    )
+
+
+def _selectors(options: Mapping[str, Any], problem: Problem) -> tuple[Selector, ...]:
+    out_dtype = options["out_dtype"]
+    gate_layout = Selector("gate_layout", options["gate_layout"], options["gate_layout"] == "concat")
+    return (
+        Selector("epilogue", options["epilogue"], options["epilogue"] in epilogues.IMPLICIT),
+        *(gate_layout,) * problem.epilogue.gated,
+        Selector("out_dtype", out_dtype, out_dtype == options["dtype"], implied_by="out"),
+        Selector("rounding", options["rounding"], not problem.stochastic, "seed" if problem.stochastic else None),
+        Selector("add_to_output", problem.add_to_output, not problem.add_to_output),
+    )

@@ -1,0 +1,38 @@
+"""The options of a gemm entry in a spec."""
+
+from quackc.families.gemm.epilogues import BUILT_IN
+from quackc.model.dtypes import spellings
+from quackc.model.family import Choice, Flag, Integer, Option, Shape
+
+
+def _dtypes(*names: str) -> Choice:
+    return Choice(names, {spelling: name for name in names for spelling in spellings(name)})
+
+
+_SCHEDULES = Choice(
+    ("cooperative", "pingpong", "general"), {"coop": "cooperative", "ping-pong": "pingpong", "ping_pong": "pingpong"}
+)
+
+OPTIONS = (
+    Option("dtype", _dtypes("bf16", "f16"), "op", "Element type of A and B.", required=True),
+    Option("out_dtype", _dtypes("bf16", "f16", "f32"), "op", "Element type of the outputs."),
+    Option("c_dtype", _dtypes("bf16", "f16", "f32"), "op", "Element type of the epilogue's [m, n] operands."),
+    Option("a_major", Choice(("k", "m")), "op", "The contiguous axis of A."),
+    Option("b_major", Choice(("k", "n")), "op", "The contiguous axis of B."),
+    Option("d_major", Choice(("n", "m")), "op", "The contiguous axis of the outputs."),
+    Option("c_major", Choice(("n", "m")), "op", "The contiguous axis of the epilogue's [m, n] operands."),
+    Option("epilogue", Choice(tuple(BUILT_IN), section="epilogues"), "op", "What becomes of the product."),
+    Option("gate_layout", Choice(("concat", "interleaved")), "op", "Where gate and up columns lie."),
+    Option("batched", Flag(), "op", "Every operand has a leading batch axis."),
+    Option("varlen", Choice(("none", "m", "n", "k")), "op", "The axis that offsets on the device cut into groups."),
+    Option("gather", Flag(), "op", "A's varlen axis is read through a_idx."),
+    Option("rounding", Choice(("nearest", "stochastic")), "op", "How f32 becomes bf16."),
+    Option("add_to_output", Flag(), "op", "The result is added to what out holds."),
+    Option("tile", Shape(1024), "schedule", "M x N of one block's tile."),
+    Option("tile_k", Integer(1, 1024), "schedule", "K of one stage: 32, 64 or 128."),
+    Option("cluster", Shape(16), "schedule", "Blocks along M x N that share their loads."),
+    Option("schedule", _SCHEDULES, "schedule", "How a block's warps share its tiles."),
+    Option("persistence", Choice(("none", "static", "dynamic", "clc")), "schedule", "How blocks get their tiles."),
+    Option("swap_ab", Flag(), "schedule", "B takes the 64-row side of the MMA, so that M can be as small as 8."),
+    Option("stages", Integer(2, 32), "schedule", "Depth of the load pipeline."),
+)

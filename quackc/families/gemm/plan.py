@@ -1,0 +1,167 @@
+"""Everything a gemm kernel is specialised on. The recipe and the kernel both read it, so they agree."""
+
+from dataclasses import dataclass
+
+from quackc.families.gemm.problem import Matrix, Problem, Vector
+
+STRIP_ROWS = 16  # a warp holds the accumulator in strips of this height
+WARPGROUP = 128
+BARRIER_BYTES = 8
+STORE_BUFFERS = 2  # a warp fills one while TMA drains the other
+TICKETS = 2  # slots through which the dynamic scheduler hands out work
+
+
+@dataclass(frozen=True)
+class Box:
+    """The piece of a matrix that one copy moves to or from shared memory."""
+
+    matrix: Matrix
+    inner: int
+    outer: int
+    clipped: bool = False  # the outer axis ends at the group's end, not the tensor's
+
+    @property
+    def pitch(self) -> int:
+        return self.inner * self.matrix.element_bytes
+
+    @property
+    def bytes(self) -> int:
+        return self.outer * self.pitch
+
+
+@dataclass(frozen=True)
+class Feed:
+    """A's or B's ring of stages. A stage is a row of panels, each as wide as one swizzle span."""
+
+    box: Box
+    axis: str  # m or n
+    extent: int  # of the tile along that axis, gate and up together
+    tile_k: int
+    sharers: int  # blocks that each load one part and multicast it
+    offset: int
+
+    @property
+    def matrix(self) -> Matrix:
+        return self.box.matrix
+
+    @property
+    def k_major(self) -> bool:
+        return self.matrix.inner == "k"
+
+    @property
+    def stage_bytes(self) -> int:
+        return self.extent * self.tile_k * self.matrix.element_bytes
+
+    @property
+    def panel_bytes(self) -> int:
+        return (self.extent if self.k_major else self.tile_k) * self.box.pitch
+
+    def pieces(self) -> list[tuple[int, int, int]]:
+        """For each panel of each half: the half, its first element, and its offset in a stage."""
+        halves, width = self.matrix.halves, self.box.inner
+        span = self.tile_k if self.k_major else self.extent // halves
+        half_bytes = (self.panel_bytes if self.k_major else self.stage_bytes) // halves
+        return [
+            (half, first, half * half_bytes + first // width * self.panel_bytes)
+            for half in range(halves)
+            for first in range(0, span, width)
+        ]
+
+
+@dataclass(frozen=True)
+class Staging:
+    """The buffers through which each warp moves chunks of one output or tile operand."""
+
+    box: Box
+    depth: int
+    offset: int
+
+    @property
+    def chunk_bytes(self) -> int:
+        return self.box.bytes * self.box.matrix.halves
+
+
+@dataclass(frozen=True)
+class Barriers:
+    """Where each array of mbarriers starts."""
+
+    full: int
+    empty: int
+    turn: int
+    tile_loaded: int
+    ticket_full: int
+    ticket_empty: int
+    ticket: int
+
+
+@dataclass(frozen=True)
+class Plan:
+    problem: Problem
+    schedule: str
+    persistence: str
+    rows: Feed  # the operand on the MMA's 64-row side: A, unless they are swapped
+    columns: Feed
+    cluster_m: int
+    cluster_n: int
+    stages: int
+    warpgroups: int  # those that multiply
+    registers: tuple[int, int] | None  # of a producer and a consumer thread, after rebalancing
+    chunk: int  # columns of a strip that the epilogue finishes at a time
+    stagings: tuple[Staging, ...]  # a matrix that has none goes straight to or from registers
+    vectors_offset: int
+    barriers: Barriers
+    shared_bytes: int
+
+    @property
+    def feeds(self) -> tuple[Feed, Feed]:
+        """A's and B's."""
+        return (self.rows, self.columns) if self.rows.axis == "m" else (self.columns, self.rows)
+
+    @property
+    def tile_k(self) -> int:
+        return self.rows.tile_k
+
+    @property
+    def cluster(self) -> int:
+        return self.cluster_m * self.cluster_n
+
+    @property
+    def threads(self) -> int:
+        return WARPGROUP * (self.warpgroups + (self.schedule != "general"))
+
+    @property
+    def tile_warps(self) -> int:
+        """Warps that share one tile."""
+        return 4 * (1 if self.schedule == "pingpong" else self.warpgroups)
+
+    @property
+    def strips(self) -> int:
+        return self.rows.extent // (STRIP_ROWS * self.tile_warps)
+
+    @property
+    def chunks(self) -> int:
+        """Chunks of one tile that fall to each warp."""
+        return self.strips * self.step(self.columns.axis) // self.chunk
+
+    @property
+    def loads_weights_early(self) -> bool:
+        """Whether `constant_weights` helps: with groups, even the first tile depends on device data."""
+        return self.schedule != "general" and not self.problem.grouped
+
+    def step(self, axis: str) -> int:
+        """How far one tile reaches along m or n."""
+        feed = self.feeds[axis == "n"]
+        return feed.extent // 2 if feed.matrix.pairing else feed.extent
+
+    def staging(self, matrix: Matrix) -> Staging | None:
+        return next((staging for staging in self.stagings if staging.box.matrix == matrix), None)
+
+
+def shared_vectors(problem: Problem, axis: str) -> list[tuple[Vector, int]]:
+    """Each half of each vector along the columns; a warpgroup shares these through shared memory."""
+    return [
+        (vector, half)
+        for vector in problem.vectors
+        if vector.axis == axis
+        for half in range(2 if vector.pairing else 1)
+    ]

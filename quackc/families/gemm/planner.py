@@ -1,0 +1,207 @@
+"""From a schedule to a plan: legality, registers, and the layout of shared memory."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+from quackc.families.gemm.plan import (
+    BARRIER_BYTES,
+    STORE_BUFFERS,
+    STRIP_ROWS,
+    TICKETS,
+    Barriers,
+    Box,
+    Feed,
+    Plan,
+    Staging,
+    shared_vectors,
+)
+from quackc.families.gemm.problem import Matrix, Problem
+from quackc.families.gemm.registers import most_accumulators, register_split
+from quackc.model.errors import Illegal
+from quackc.model.targets import Target
+
+SWIZZLE_SPAN = 128
+SWIZZLE_PERIOD = 8 * SWIZZLE_SPAN
+MOST_STAGES = 16
+
+
+@dataclass(frozen=True)
+class Schedule:
+    schedule: str
+    tile: tuple[int, int]
+    cluster: tuple[int, int]
+    tile_k: int
+    persistence: str
+    swap_ab: bool
+    stages: int | None = None  # None takes as many as fit
+
+
+def make_plan(problem: Problem, schedule: Schedule, target: Target) -> Plan:
+    general = schedule.schedule == "general"
+    (_check_general if general else _check_hopper)(problem, schedule)
+    a = _feed(problem, schedule, problem.a, "m")
+    b = _feed(problem, schedule, problem.b, "n")
+    rows, columns = (b, a) if schedule.swap_ab else (a, b)
+    warpgroups = _warpgroups(schedule, rows.extent)
+    unplaced = Plan(
+        problem=problem,
+        schedule=schedule.schedule,
+        persistence=schedule.persistence,
+        rows=rows,
+        columns=columns,
+        cluster_m=schedule.cluster[0],
+        cluster_n=schedule.cluster[1],
+        stages=0,
+        warpgroups=warpgroups,
+        registers=None if general else register_split(problem, warpgroups),
+        chunk=0,
+        stagings=(),
+        vectors_offset=0,
+        barriers=Barriers(0, 0, 0, 0, 0, 0, 0),
+        shared_bytes=0,
+    )
+    accumulators, most = unplaced.strips * columns.extent // 2, most_accumulators(unplaced)
+    if accumulators > most:
+        raise Illegal(
+            f"a thread of a {schedule.schedule} tile would hold {accumulators} sums, and this op leaves "
+            f"registers for {most}. Try a smaller tile.",
+            "tile",
+            "schedule",
+        )
+    return _fit(unplaced, schedule.stages or (3 if general else None), target.shared_bytes)
+
+
+def _check_general(problem: Problem, schedule: Schedule) -> None:
+    if not set(schedule.tile) <= {64, 128}:
+        raise Illegal("the general kernel's tile has sides of 64 or 128", "tile", "schedule")
+    if schedule.tile_k not in (32, 64):
+        raise Illegal("the general kernel's tile_k is 32 or 64", "tile_k", "schedule")
+    if schedule.cluster != (1, 1):
+        raise Illegal("the general kernel has no clusters. Try 1x1.", "cluster", "schedule")
+    if schedule.persistence not in ("none", "static"):
+        raise Illegal("the general kernel's persistence is none or static", "persistence", "schedule")
+    if schedule.swap_ab:
+        raise Illegal("the general kernel does not swap its operands", "swap_ab", "schedule")
+
+
+def _check_hopper(problem: Problem, schedule: Schedule) -> None:
+    tile_m, tile_n = schedule.tile
+    sides = (("M", tile_m, lambda m: f"{m}x{tile_n}"), ("N", tile_n, lambda n: f"{tile_m}x{n}"))
+    rows, columns = sides[::-1] if schedule.swap_ab else sides
+    _check_side(*rows, 64)
+    _check_side(*columns, 16 if problem.epilogue.paired_acc else 8)
+    if schedule.tile_k not in (32, 64, 128):
+        raise Illegal("tile_k must be 32, 64 or 128", "tile_k")
+    if schedule.cluster[0] * schedule.cluster[1] not in (1, 2, 4):
+        raise Illegal("a cluster has 1, 2 or 4 blocks. Try 2x1.", "cluster")
+    if schedule.persistence == "clc":
+        raise Illegal("Hopper has no cluster launch control. Try dynamic.", "persistence")
+    if schedule.schedule == "pingpong" and schedule.persistence == "none":
+        raise Illegal("ping-pong overlaps one tile with the next, so it must be persistent", "persistence", "schedule")
+    if problem.gather and schedule.cluster[1] > 1:
+        raise Illegal("a gathered A cannot be multicast, so the cluster's N must be 1", "cluster", "gather")
+    if schedule.swap_ab and (problem.gather or problem.epilogue.gated):
+        raise Illegal("swap_ab does not work with gather or with a gated epilogue", "swap_ab")
+
+
+def _check_side(name: str, size: int, spell: Callable[[int], str], multiple: int) -> None:
+    if size > 256:
+        raise Illegal(f"{name} must be at most 256. Try {spell(256)}.", "tile")
+    if size % multiple:
+        below = size // multiple * multiple
+        nearby = " or ".join(spell(near) for near in (below, below + multiple) if near)
+        raise Illegal(f"{name} must be a multiple of {multiple}. Try {nearby}.", "tile")
+
+
+def _warpgroups(schedule: Schedule, rows: int) -> int:
+    if schedule.schedule == "cooperative":
+        return 2 if rows == 256 else rows // 64
+    return 2 if schedule.schedule == "pingpong" else 1
+
+
+def _feed(problem: Problem, schedule: Schedule, matrix: Matrix, axis: str) -> Feed:
+    extent, sharers = schedule.tile[axis == "n"], schedule.cluster[axis == "m"]
+    half = extent // matrix.halves
+    inner, outer = (schedule.tile_k, half) if matrix.inner == "k" else (half, schedule.tile_k)
+    width = min(inner & -inner, SWIZZLE_SPAN // matrix.element_bytes)
+    if width < 16:
+        reason = (
+            f"{axis.upper()} must be a multiple of {16 * matrix.halves} when it is {matrix.name.upper()}'s major axis"
+        )
+        raise Illegal(reason, "tile", f"{matrix.name}_major")
+    if outer % (8 * sharers):
+        reason = (
+            f"{sharers} blocks each load a part of {matrix.name.upper()}, so the tile's {axis.upper()} must be "
+            f"a multiple of {8 * sharers * matrix.halves}"
+        )
+        raise Illegal(reason, "cluster", "tile")
+    box = Box(matrix, width, outer // sharers, clipped=problem.varlen == "k")
+    return Feed(box, axis, extent, schedule.tile_k, sharers, offset=0)
+
+
+def _fit(plan: Plan, stages: int | None, capacity: int) -> Plan:
+    """Stages come first, since they feed the tensor cores; the epilogue gets the room that is left."""
+    chunks = _chunk_widths(plan)
+    modest = next(chunk for chunk in chunks if chunk <= 32)
+    stage_bytes = plan.rows.stage_bytes + plan.columns.stage_bytes
+    for count in [stages] if stages else range(min(capacity // stage_bytes, MOST_STAGES), 1, -1):
+        # Narrower chunks cost little beside a ring that is too shallow to hide a load.
+        for chunk in (chunk for chunk in chunks if chunk >= (modest if count > 4 and not stages else min(modest, 16))):
+            for depth in (4, 3, 2) if plan.problem.tiles else (2,):
+                placed = _place(plan, count, chunk, depth)
+                if placed.shared_bytes <= capacity:
+                    return placed
+    needed = _place(plan, stages or 2, min(modest, 16), 2).shared_bytes
+    reason = f"{stages or 2} stages of this tile need {needed} bytes of shared memory, and a block has {capacity}"
+    raise Illegal(reason, "stages", "tile", "tile_k")
+
+
+def _staged(plan: Plan) -> list[Matrix]:
+    """TMA can start a box anywhere but along the contiguous axis, where a group may start unaligned."""
+    problem = plan.problem
+    matrices = () if plan.schedule == "general" else problem.outputs + problem.tiles
+    return [matrix for matrix in matrices if matrix.inner != problem.varlen]
+
+
+def _chunk_widths(plan: Plan) -> list[int]:
+    axis = plan.columns.axis
+    column_bytes = [matrix.element_bytes * matrix.scale(axis) for matrix in _staged(plan) if matrix.inner == axis]
+    widest = SWIZZLE_SPAN // max(column_bytes, default=4)
+    return [chunk for chunk in (64, 32, 16, 8) if chunk <= widest and plan.step(axis) % chunk == 0]
+
+
+def _place(plan: Plan, stages: int, chunk: int, load_depth: int) -> Plan:
+    end = 0
+
+    def take(size: int, alignment: int) -> int:
+        nonlocal end
+        start = -(-end // alignment) * alignment
+        end = start + size
+        return start
+
+    problem, warps = plan.problem, 4 * plan.warpgroups
+    rows = replace(plan.rows, offset=take(stages * plan.rows.stage_bytes, SWIZZLE_PERIOD))
+    columns = replace(plan.columns, offset=take(stages * plan.columns.stage_bytes, SWIZZLE_PERIOD))
+    sides = {rows.axis: STRIP_ROWS, columns.axis: chunk}
+    stagings = []
+    for matrix in _staged(plan):
+        is_output = matrix in problem.outputs
+        inner = sides[matrix.inner] * matrix.scale(matrix.inner)
+        box = Box(matrix, inner, sides[matrix.outer], clipped=is_output and matrix.outer == problem.varlen)
+        depth = STORE_BUFFERS if is_output else load_depth
+        stagings.append(Staging(box, depth, take(warps * depth * box.bytes * matrix.halves, SWIZZLE_PERIOD)))
+    vector_values = len(shared_vectors(problem, columns.axis)) * plan.step(columns.axis)
+    vectors_offset = take(plan.warpgroups * vector_values * 4, 16)
+    counts = (stages, stages, 2, warps * load_depth, TICKETS, TICKETS, TICKETS)
+    barriers = Barriers(*(take(count * BARRIER_BYTES, BARRIER_BYTES) for count in counts))
+    return replace(
+        plan,
+        rows=rows,
+        columns=columns,
+        stages=stages,
+        chunk=chunk,
+        stagings=tuple(stagings),
+        vectors_offset=vectors_offset,
+        barriers=barriers,
+        shared_bytes=end,
+    )

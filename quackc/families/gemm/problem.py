@@ -1,0 +1,66 @@
+"""What a gemm op computes, in the terms that its signature, its plans and its kernels share."""
+
+from dataclasses import dataclass
+
+from quackc.families.gemm.expression import Epilogue
+from quackc.model.dtypes import DTYPES
+
+
+@dataclass(frozen=True)
+class Matrix:
+    """A two-dimensional operand or output, or a stack of them."""
+
+    name: str
+    dtype: str
+    inner: str  # the contiguous axis: m, n or k
+    outer: str
+    stacked: bool  # there is one for each batch or group
+    pairing: str | None = None  # how its n axis holds gate and up: concat or interleaved
+
+    @property
+    def element_bytes(self) -> int:
+        return DTYPES[self.dtype].bytes
+
+    @property
+    def adjacent_pairs(self) -> bool:
+        """Gate and up alternate in memory, so no copy engine can take them apart."""
+        return self.pairing == "interleaved" and self.inner == "n"
+
+    @property
+    def halves(self) -> int:
+        """Into how many separately copied parts the pairing splits it."""
+        return 2 if self.pairing and not self.adjacent_pairs else 1
+
+    def scale(self, axis: str) -> int:
+        """Elements that one copy moves for each step along an axis."""
+        return 2 if axis == "n" and self.adjacent_pairs else 1
+
+
+@dataclass(frozen=True)
+class Vector:
+    name: str
+    axis: str
+    stacked: bool
+    pairing: str | None = None
+
+
+@dataclass(frozen=True)
+class Problem:
+    """Kernels count n in single columns: a gate and its up value are one column."""
+
+    a: Matrix
+    b: Matrix
+    outputs: tuple[Matrix, ...]
+    tiles: tuple[Matrix, ...]
+    vectors: tuple[Vector, ...]
+    scalars: tuple[str, ...]
+    epilogue: Epilogue
+    batched: bool
+    varlen: str | None  # the axis that offsets cut into groups
+    gather: bool  # a's varlen axis goes through a_idx
+    stochastic: bool
+    add_to_output: bool
+
+    @property
+    def grouped(self) -> bool:
+        return self.batched or self.varlen is not None

@@ -1,0 +1,157 @@
+"""The launch recipe of a plan."""
+
+from quackc.families.gemm.op import axis_name
+from quackc.families.gemm.plan import Box, Plan
+from quackc.families.gemm.problem import Matrix, Problem, Vector
+from quackc.model.recipe import Recipe, TensorMap, Value
+from quackc.model.signature import Rule
+
+# Rows or columns of the output in one raster band. A wave is then about square, which reads least.
+BAND_EXTENT = 2048
+COUNTER_BYTES = 8  # the next tile, and the number of clusters that have finished
+
+
+def make_recipe(plan: Plan) -> Recipe:
+    problem = plan.problem
+    general = plan.schedule == "general"
+    copied = [feed.matrix for feed in plan.feeds if general or (problem.gather and feed.axis == "m")]
+    boxes = [feed.box for feed in plan.feeds if feed.matrix not in copied] + [s.box for s in plan.stagings]
+    direct = [matrix for matrix in problem.outputs + problem.tiles if not plan.staging(matrix)]
+
+    parameters: list[TensorMap | Value] = [_tensor_map(problem, box) for box in boxes]
+    for part in (*copied, *direct, *problem.vectors):
+        parameters += _view(problem, part)
+    parameters += _addresses_and_scalars(plan)
+    parameters += [Value(f"{matrix.name}.aligned", "i32", _aligned(matrix)) for matrix in copied if general]
+    parameters += [Value(f"{vector.name}.dtype", "i32", f"dtype({vector.name})") for vector in problem.vectors]
+    sizes = {"m": "m", "n": "columns", "k": "k", "l": "batches", "work_items": "work_items"}
+    sizes |= {name: name for name in ("band", "band_of_rows")}
+    sizes |= {"source": "source"} if problem.gather else {}
+    sizes |= {"constant_weights": "constant_weights != 0"} if plan.loads_weights_early else {}
+    parameters += [Value(name, "i32", formula) for name, formula in sizes.items()]
+
+    must_align = [] if general else [box.matrix for box in boxes] + copied
+    clusters = "work_items" if plan.persistence == "none" else "min(work_items, resident_clusters)"
+    return Recipe(
+        parameters=tuple(parameters),
+        grid=(f"max({clusters}, 1) * {plan.cluster}", "1", "1"),
+        block=plan.threads,
+        cluster=plan.cluster,
+        shared_bytes=plan.shared_bytes,
+        pdl=True,
+        values=_values(plan),
+        rules=(
+            Rule(f"work_items <= {2**28}", "the output has too many tiles"),
+            *(Rule(_aligned(matrix), _alignment_message(matrix)) for matrix in must_align),
+        ),
+        workspace_bytes=COUNTER_BYTES if plan.persistence == "dynamic" else 0,
+    )
+
+
+def _values(plan: Plan) -> dict[str, str]:
+    problem = plan.problem
+    span_m, span_n = plan.step("m") * plan.cluster_m, plan.step("n") * plan.cluster_n
+    band_m = max(BAND_EXTENT // span_m, 1)
+    band_n = max(BAND_EXTENT // (plan.feeds[1].extent * plan.cluster_n), 1)
+    # Only the device knows how the groups fall on tiles, so with varlen this is an upper bound.
+    work_items = {
+        "m": "(tiles_m + max(min(batches, m) - 1, 0)) * tiles_n",
+        "n": "(tiles_n + max(min(batches, n) - 1, 0)) * tiles_m",
+    }.get(problem.varlen or "", "tiles_m * tiles_n * batches")
+    return {
+        "columns": "half_n" if problem.epilogue.paired_acc else "n",
+        "batches": "l" if problem.grouped else "1",
+        "tiles_m": f"ceil_div(m, {span_m})",
+        "tiles_n": f"ceil_div(columns, {span_n})",
+        "work_items": work_items,
+        "band_of_rows": f"raster_m > 0 or (raster_n == 0 and {'1' if problem.varlen == 'm' else 'm <= n'})",
+        "across": "select(band_of_rows, tiles_m, tiles_n)",
+        "even_band": f"ceil_div(across, ceil_div(across, select(band_of_rows, {band_m}, {band_n})))",
+        "band": "max(min(select(raster_m + raster_n, raster_m + raster_n, even_band), across), 1)",
+    }
+
+
+def _stride(problem: Problem, part: Matrix | Vector, axis: str) -> str:
+    """Elements from one step along an axis to the next. A step along n passes a whole pair."""
+    stride = f"stride({part.name}, {axis_name(problem, part, axis)})"
+    return f"{stride} * 2" if axis == "n" and part.pairing == "interleaved" else stride
+
+
+def _half_stride(problem: Problem, part: Matrix | Vector) -> str:
+    """Elements from a gate value to its up value."""
+    stride = f"stride({part.name}, {axis_name(problem, part, 'n')})"
+    return f"{stride} * columns" if part.pairing == "concat" else stride
+
+
+def _tensor_map(problem: Problem, box: Box) -> TensorMap:
+    """The axes are inner, outer, then those of clipping, halves and batches where there are any."""
+    matrix = box.matrix
+    size = {"m": "m", "n": "columns * 2" if matrix.adjacent_pairs else "columns", "k": "k"}
+    pitch = _stride(problem, matrix, matrix.outer)
+    address = f"address({matrix.name})"
+    outer_axes = [(size[matrix.outer], pitch)]
+    if box.clipped:
+        # Two axes with one stride: the first is as long as the box and cuts it off, the second places it.
+        address += f" - {pitch} * {box.outer * matrix.element_bytes}"
+        outer_axes = [(f"select({size[matrix.outer]}, {box.outer}, 0)", pitch), (f"{size[matrix.outer]} + 1", pitch)]
+    if matrix.halves == 2:
+        outer_axes.append(("2", _half_stride(problem, matrix)))
+    if matrix.stacked:
+        outer_axes.append(("l", f"stride({matrix.name}, l)"))
+    return TensorMap(
+        name=f"{matrix.name}.map",
+        dtype=matrix.dtype,
+        address=address,
+        sizes=(size[matrix.inner], *(extent for extent, _ in outer_axes)),
+        strides=tuple(stride for _, stride in outer_axes),
+        box=(box.inner, box.outer, *(1,) * (len(outer_axes) - 1)),
+        swizzle=box.pitch if box.pitch > 16 else 0,
+    )
+
+
+def _view(problem: Problem, part: Matrix | Vector) -> list[Value]:
+    """An address and strides, for a tensor that threads read or write themselves."""
+    axis = part.outer if isinstance(part, Matrix) else part.axis
+    strides = {"stride": _stride(problem, part, axis)}
+    if part.pairing:
+        strides["half_stride"] = _half_stride(problem, part)
+    if part.stacked:
+        strides["batch_stride"] = f"stride({part.name}, l)"
+    values = [Value(f"{part.name}.{name}", "i64", formula) for name, formula in strides.items()]
+    return [Value(f"{part.name}.address", "pointer", f"address({part.name})"), *values]
+
+
+def _addresses_and_scalars(plan: Plan) -> list[Value]:
+    problem = plan.problem
+    addresses = {f"{name}.address": f"address({name})" for name in problem.scalars + ("seed",) * problem.stochastic}
+    if problem.varlen:
+        addresses["offsets"] = f"address(cu_seqlens_{problem.varlen})"
+    if problem.gather:
+        addresses["a_idx"] = "address(a_idx)"
+    if problem.grouped:
+        addresses["batch_order"] = "address(batch_idx_permute)"
+    if plan.persistence == "dynamic":
+        addresses["counters"] = "workspace"
+    return [
+        *(Value(name, "pointer", formula) for name, formula in addresses.items()),
+        *(Value("seed.value", "i64", "seed"),) * problem.stochastic,
+        *(Value(f"{name}.value", "f32", name) for name in problem.scalars),
+    ]
+
+
+def _aligned(matrix: Matrix) -> str:
+    aligned = f"alignment({matrix.name}) == 16"
+    return f"{aligned} and columns % {16 // matrix.element_bytes} == 0" if _splits_rows(matrix) else aligned
+
+
+def _splits_rows(matrix: Matrix) -> bool:
+    return matrix.pairing == "concat" and matrix.inner == "n"
+
+
+def _alignment_message(matrix: Matrix) -> str:
+    name = {"a": "a (x in linear)", "b": "b (w in linear)"}.get(matrix.name, matrix.name)
+    what = "address, strides and half width" if _splits_rows(matrix) else "address and strides"
+    return (
+        f"{name} is not aligned: its {what} must be multiples of 16 bytes. Pad it, or build the op with its "
+        "general kernel (fallback: true)"
+    )
