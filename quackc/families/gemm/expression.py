@@ -1,5 +1,6 @@
 """A parsed epilogue: what the signature, the device code and the reference are all derived from."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
 
@@ -21,15 +22,20 @@ class Node:
     | add, sub, mul, div, min, max | x, y |
     | scale | a scalar and a tile; the product is 0 where the scalar is 0, whatever the tile holds |
     | clamp | x, least, most |
-    | gate, up | a paired value, of which it takes one half |
-    | a gated function | gate, up, then any constants |
+    | pair | gate, up; the result is paired |
+    | a gated function | a paired value, then any constants |
     | d + an activation | the pre-activation, the incoming gradient |
-    | d + a gated function | gate, up, the incoming gradient, then any constants; the result is paired |
+    | d + a gated function | a paired value, the incoming gradient, then any constants; the result is paired |
     """
 
     op: str
     arguments: tuple["Node", ...] = ()
     value: float | str | None = None
+
+    def steps(self) -> Iterator["Node"]:
+        yield self
+        for argument in self.arguments:
+            yield from argument.steps()
 
 
 @dataclass(frozen=True)
@@ -56,15 +62,3 @@ class Epilogue:
     @property
     def gated(self) -> bool:
         return self.paired_acc or any(part.paired for part in self.outputs) or any(o.paired for o in self.operands)
-
-
-def steps(*roots: Node) -> list[Node]:
-    """Every node under the roots, once each. Both halves of a pair share one node."""
-    found: dict[int, Node] = {}
-    pending = list(roots)
-    while pending:
-        node = pending.pop()
-        if id(node) not in found:
-            found[id(node)] = node
-            pending += node.arguments
-    return list(found.values())

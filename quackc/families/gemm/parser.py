@@ -154,8 +154,8 @@ class _Reader:
             counts = " or ".join(map(str, ARGUMENT_COUNTS[name]))
             raise BadDefinition(f"{name} takes {counts} argument{'s' * (counts != '1')}, not {len(tree.args)}")
         arguments = [self.read(argument, depth) for argument in tree.args]
-        if name.removeprefix("d") in GATED and (name not in GATED or len(arguments) == 1):
-            arguments[:1] = Node("gate", (arguments[0],)), Node("up", (arguments[0],))
+        if name in GATED and len(arguments) == 2:
+            arguments = [Node("pair", tuple(arguments))]
 
         defaults = OAI_CONSTANTS if name.endswith("swiglu_oai") else {}
         given = {item.arg: item.value for item in tree.keywords}

@@ -19,7 +19,8 @@ def make_recipe(plan: Plan) -> Recipe:
     direct = [matrix for matrix in problem.outputs + problem.tiles if not plan.staging(matrix)]
 
     parameters: list[TensorMap | Value] = [_tensor_map(problem, box) for box in boxes]
-    for part in (*copied, *direct, *problem.vectors):
+    viewed: list[Matrix | Vector] = [*copied, *direct, *problem.vectors]
+    for part in viewed:
         parameters += _view(problem, part)
     parameters += _addresses_and_scalars(plan)
     parameters += [Value(f"{matrix.name}.aligned", "i32", _aligned(matrix)) for matrix in copied if general]

@@ -6,7 +6,7 @@ backward form cross between the two.
 
 from collections.abc import Iterator, Mapping
 
-from quackc.families.gemm.expression import GATED, Index, Node, steps
+from quackc.families.gemm.expression import GATED, Index, Node
 from quackc.model.errors import BadDefinition
 
 
@@ -38,11 +38,10 @@ def find_pairs(outputs: Mapping[str, Node], indices: Mapping[str, Index]) -> dic
                 )
 
     for name, root in outputs.items():
-        for node in steps(root):
-            own = _own_width(node)
-            if own is not None:
-                for argument in node.arguments:
-                    settle(name, argument, not own)
+        for node in root.steps():
+            if _own_width(node) is not None:
+                for place, argument in enumerate(node.arguments):
+                    settle(name, argument, place == 0 and node.op != "pair")
     pending = dict(outputs)
     while pending:
         name = next((name for name in pending if known_width(pending[name]) is not None), next(iter(pending)))
@@ -52,6 +51,6 @@ def find_pairs(outputs: Mapping[str, Node], indices: Mapping[str, Index]) -> dic
 
 
 def _own_width(node: Node) -> bool | None:
-    if node.op in ("gate", "up"):
+    if node.op in GATED:
         return False
-    return True if node.op[0] == "d" and node.op[1:] in GATED else None
+    return True if node.op == "pair" or node.op.removeprefix("d") in GATED else None
