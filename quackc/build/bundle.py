@@ -1,0 +1,94 @@
+"""Putting a bundle into its folder.
+
+Cubins are named by their hashes, so new ones never disturb the old bundle. Replacing the manifest is
+then the one step that switches bundles, and only after it are the old cubins removed.
+"""
+
+import contextlib
+import fcntl
+import json
+import os
+import re
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+from quackc.build.files import SCRATCH_NAME, holds, write_atomically
+from quackc.model.errors import BadCall, QuackcError
+from quackc.model.manifest import MANIFEST, Manifest, read_manifest
+
+_CUBINS = "cubins"
+_CUBIN_NAME = re.compile(r"\w+\.[0-9a-f]{16}\.cubin")
+_EXPANDED_LEVELS = 5  # down to the list of a recipe's parameters, each of which gets a line
+
+
+def cubin_path(variant_id: str, sha256: str) -> str:
+    return f"{_CUBINS}/{variant_id[:200]}.{sha256[:16]}.cubin"  # a file's name has at most 255 bytes
+
+
+@contextlib.contextmanager
+def locked(folder: Path) -> Iterator[None]:
+    """Keep other builds out. The lock is on the folder itself, so it leaves no file and dies with its holder."""
+    descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX)
+        yield
+    finally:
+        os.close(descriptor)
+
+
+def check_destination(folder: Path) -> None:
+    """Refuse a folder that is in use for something else."""
+    if not folder.exists():
+        return
+    if not folder.is_dir():
+        raise BadCall(f"{folder} is a file, and a bundle is a folder. Choose another -o.")
+    with locked(folder):
+        written = _written_by_builds(folder)
+        others = {*folder.iterdir(), *folder.glob(f"{_CUBINS}/*")} - written
+        if (folder / _CUBINS).is_dir():
+            others.remove(folder / _CUBINS)
+        # Cubins without a sound manifest are a bundle too: a damaged one, or a first build that was killed.
+        if others and not any(path.suffix == ".cubin" for path in written) and not _has_manifest(folder):
+            raise BadCall(
+                f"{folder} is not empty and is not a bundle. Choose a new folder, such as {folder / 'bundle'}."
+            )
+
+
+def publish(folder: Path, manifest: Manifest, cubins: Mapping[str, bytes]) -> bool:
+    """Make the folder hold this bundle, given each variant's cubin by id. Returns whether anything was written."""
+    files = {folder / entry["cubin"]: cubins[entry["id"]] for entry in manifest["variants"]}
+    files[folder / MANIFEST] = (_render(manifest) + "\n").encode()  # last
+    (folder / _CUBINS).mkdir(parents=True, exist_ok=True)
+    with locked(folder):
+        outdated = [path for path, content in files.items() if not holds(path, content)]
+        for path in outdated:
+            write_atomically(path, files[path])
+        for path in _written_by_builds(folder) - files.keys():
+            path.unlink()
+    return bool(outdated)
+
+
+def _written_by_builds(folder: Path) -> set[Path]:
+    cubins = list(folder.glob(f"{_CUBINS}/*"))
+    scratch = {path for path in (*folder.iterdir(), *cubins) if SCRATCH_NAME.fullmatch(path.name)}
+    return scratch | {path for path in cubins if _CUBIN_NAME.fullmatch(path.name)}
+
+
+def _has_manifest(folder: Path) -> bool:
+    try:
+        return "least_driver" in read_manifest(folder)
+    except QuackcError:
+        return False
+
+
+def _render(value: object, level: int = 0) -> str:
+    """JSON with short things on one line. The standard indentation gives every number a line, and slowly."""
+    compact = json.dumps(value)
+    if len(compact) <= 120 or level == _EXPANDED_LEVELS or not isinstance(value, (dict, list)):
+        return compact
+    if isinstance(value, dict):
+        items = [f"{json.dumps(key)}: {_render(item, level + 1)}" for key, item in value.items()]
+    else:
+        items = [_render(item, level + 1) for item in value]
+    indent = "\n" + "  " * level
+    return compact[0] + ",".join(f"{indent}  {item}" for item in items) + indent + compact[-1]

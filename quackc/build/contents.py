@@ -1,0 +1,59 @@
+"""A manifest as typed values, for the tools that report on a bundle that may be damaged."""
+
+import json
+from pathlib import Path
+
+from pydantic import BaseModel, ValidationError
+
+from quackc.model.errors import QuackcError
+from quackc.model.manifest import MANIFEST, Manifest
+from quackc.model.recipe import Recipe
+from quackc.model.signature import Op
+
+
+class Resources(BaseModel, extra="allow"):
+    registers: int
+    shared_bytes: int
+
+
+class Check(BaseModel, extra="allow"):
+    passed: bool
+    gpu: str
+
+
+class LeastDriver(BaseModel):
+    cuda: int
+    version: str
+
+
+class Entry(BaseModel):
+    id: str
+    op: str
+    arch: str
+    schedule: dict[str, str]
+    cubin: str
+    sha256: str
+    recipe: Recipe
+    cost: str
+    resources: Resources
+    check: Check | None
+
+
+class Contents(BaseModel):
+    format_version: int
+    name: str
+    toolchain: dict[str, str]
+    least_driver: LeastDriver
+    ops: list[Op]
+    variants: list[Entry]
+
+
+def typed(manifest: Manifest, folder: Path) -> Contents:
+    try:
+        return Contents.model_validate_json(json.dumps(manifest), strict=True)
+    except ValidationError as error:
+        first = error.errors()[0]
+        place = ".".join(map(str, first["loc"]))
+        raise QuackcError(
+            f"{folder / MANIFEST} is damaged: {place}: {first['msg']}. Build or copy the bundle again."
+        ) from None

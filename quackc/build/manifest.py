@@ -1,0 +1,54 @@
+"""Making a manifest: equal inputs give equal bytes, laid out so that a diff reads well."""
+
+import hashlib
+import importlib.metadata
+import json
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from quackc.build.bundle import cubin_path
+from quackc.build.cache import Binary
+from quackc.model.family import Variant, spelled
+from quackc.model.manifest import FORMAT_VERSION, Manifest
+from quackc.model.records import Records, record_for
+
+# By CUDA's major version. Every 13.x cubin loads on the first driver of that series.
+_LEAST_DRIVER = {12: {"cuda": 12090, "version": "575.51.03"}, 13: {"cuda": 13000, "version": "580.65.06"}}
+
+
+def make_manifest(
+    name: str, variants: Sequence[Variant], binaries: Mapping[str, Binary], dsl: Mapping[str, str], records: Records
+) -> Manifest:
+    ops = {variant.op.id: variant.op for variant in variants}
+    major, minor = divmod(max(binary.resources["cuda"] for binary in binaries.values()) // 10, 100)
+    return {
+        "format_version": FORMAT_VERSION,
+        "name": name,
+        "toolchain": {"quackc": importlib.metadata.version("quackc"), **dsl, "cuda": f"{major}.{minor}"},
+        "least_driver": _LEAST_DRIVER[major],
+        "ops": [_as_json(ops[op]) for op in sorted(ops)],
+        "variants": [_entry(variant, binaries[variant.id], records) for variant in variants],
+    }
+
+
+def summary(variant: Variant) -> dict[str, Any]:
+    """The part of a variant's entry that is known before it is compiled."""
+    schedule = {option: spelled(value) for option, value in variant.schedule.items()}
+    return {"id": variant.id, "op": variant.op.id, "arch": variant.target.name, "schedule": schedule}
+
+
+def _entry(variant: Variant, binary: Binary, records: Records) -> dict[str, Any]:
+    sha256 = hashlib.sha256(binary.cubin).hexdigest()
+    entry = summary(variant) | {
+        "cubin": cubin_path(variant.id, sha256),
+        "sha256": sha256,
+        "recipe": _as_json(variant.recipe),
+        "cost": variant.cost,
+        "resources": binary.resources,
+    }
+    return entry | {"check": record_for(entry, records)}
+
+
+def _as_json(value: object) -> Any:
+    """`dataclasses.asdict` as a reader of the manifest will see it, and many times faster."""
+    return json.loads(json.dumps(value, default=vars))

@@ -1,0 +1,38 @@
+"""Which compiler is installed, found without importing it."""
+
+import ctypes
+import sys
+from pathlib import Path
+
+from quackc.model.errors import QuackcError
+
+_DSL = "nvidia-cutlass-dsl"
+
+
+def dsl_versions() -> dict[str, str]:
+    """The version of each of the DSL's distributions."""
+    versions: dict[str, str] = {}
+    for folder in sys.path:
+        # A dist-info folder's name says all. importlib.metadata would parse every installed package's metadata.
+        for record in Path(folder).glob(f"{_DSL.replace('-', '_')}*.dist-info"):
+            name, _, version = record.stem.partition("-")
+            versions.setdefault(name.replace("_", "-"), version)
+    if _DSL not in versions:
+        raise QuackcError(f"Building needs {_DSL}, which is not installed. Install quackc with its dependencies.")
+    return dict(sorted(versions.items()))
+
+
+def fingerprint(versions: dict[str, str]) -> str:
+    """Everything about the toolchain that can change a cubin."""
+    flavours = [name for name in versions if name.startswith(f"{_DSL}-libs-cu")]
+    # Given several CUDA flavours, the DSL takes the newest that this machine's driver supports.
+    return repr((versions, _driver_major() if len(flavours) > 1 else None))
+
+
+def _driver_major() -> int | None:
+    version = ctypes.c_int()
+    try:
+        failed = ctypes.CDLL("libcuda.so.1").cuDriverGetVersion(ctypes.byref(version))
+    except OSError:
+        return None
+    return None if failed else version.value // 1000

@@ -1,0 +1,67 @@
+"""Whether a bundle is what its manifest says, as far as that can be told without a GPU."""
+
+import hashlib
+from collections import Counter
+from dataclasses import dataclass
+from pathlib import Path
+
+from quackc.build.audit import audit
+from quackc.build.bundle import locked
+from quackc.build.contents import Contents, Entry, typed
+from quackc.model.errors import BadCall, QuackcError
+from quackc.model.manifest import read_manifest
+from quackc.model.targets import TARGETS
+from quackc.runtime import validate
+
+
+@dataclass(frozen=True)
+class Fault:
+    variant: str | None  # None for a fault of the manifest as a whole
+    message: str
+
+
+def verify_bundle(folder: Path) -> tuple[int, list[Fault]]:
+    """How many variants were examined, and all that is wrong."""
+    with locked(folder):  # else a racing build could remove a cubin after the manifest was read
+        try:
+            manifest = read_manifest(folder)
+            contents = typed(manifest, folder)
+        except BadCall:
+            raise
+        except QuackcError as error:
+            return 0, [Fault(None, str(error))]
+        repeats = Counter(entry.id for entry in contents.variants)
+        faults = [Fault(name, "it is listed more than once") for name, count in repeats.items() if count > 1]
+        for entry in contents.variants:
+            try:
+                _verify_entry(folder, entry, contents)
+            except QuackcError as error:
+                faults.append(Fault(entry.id, str(error)))
+    try:
+        validate(manifest)
+    except QuackcError as error:
+        faults.append(Fault(None, str(error)))
+    return len(contents.variants), faults
+
+
+def _verify_entry(folder: Path, entry: Entry, contents: Contents) -> None:
+    if entry.arch not in TARGETS:
+        raise QuackcError(f"its arch {entry.arch} is unknown to this quackc")
+    resources = audit(_read_cubin(folder, entry), entry.id, entry.recipe, TARGETS[entry.arch])
+    for name, stated in entry.resources.model_dump().items():
+        if resources.get(name, stated) != stated:
+            raise QuackcError(f"its entry gives {name} as {stated}, but the cubin and the recipe as {resources[name]}")
+    if resources["cuda"] // 1000 > contents.least_driver.cuda // 1000:
+        raise QuackcError("the cubin needs a newer driver than least_driver says")
+
+
+def _read_cubin(folder: Path, entry: Entry) -> bytes:
+    path = Path(entry.cubin)
+    if path.is_absolute() or ".." in path.parts:
+        raise QuackcError(f"the path {entry.cubin} leaves the bundle")
+    if not (folder / path).is_file():
+        raise QuackcError(f"{entry.cubin} is missing")
+    cubin = (folder / path).read_bytes()
+    if hashlib.sha256(cubin).hexdigest() != entry.sha256:
+        raise QuackcError(f"{entry.cubin} does not have the SHA-256 in the manifest")
+    return cubin

@@ -1,0 +1,25 @@
+"""What the commands share: options, and the forms of their reports."""
+
+import json
+from collections.abc import Sequence
+from pathlib import Path
+
+import click
+
+bundle_argument = click.argument("bundle", type=click.Path(exists=True, file_okay=False, path_type=Path))
+json_option = click.option("--json", "as_json", is_flag=True, help="Print the report as JSON.")
+
+
+def echo_json(report: object) -> None:
+    click.echo(json.dumps(report, indent=2))
+
+
+def echo_table(rows: Sequence[Sequence[object]], indent: str = "") -> None:
+    """Aligned columns, never wrapped or cut, so that an id can be copied or searched for."""
+    widths = [max(len(str(cell)) for cell in column) for column in zip(*rows, strict=True)]
+    for row in rows:
+        click.echo(indent + "  ".join(str(cell).ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip())
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"

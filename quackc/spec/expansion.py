@@ -1,0 +1,166 @@
+"""Entries to variants: the product of each entry's values, less what is excluded or illegal."""
+
+import itertools
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from quackc.model.errors import Illegal
+from quackc.model.family import Options, OptionValue, Variant, spelled
+from quackc.model.signature import Op
+from quackc.model.targets import Target
+from quackc.spec.limits import MOST_VARIANTS
+from quackc.spec.problems import Problems, sentence
+from quackc.spec.reader import Entry, Spec
+
+
+@dataclass(frozen=True)
+class Skip:
+    """An illegal combination."""
+
+    line: int  # of its entry
+    arch: str
+    options: Options
+    reason: str
+    blamed: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Expansion:
+    name: str
+    variants: list[Variant]  # in order of id
+    skips: list[Skip]
+
+
+def expand(spec: Spec, problems: Problems) -> Expansion:
+    count = 0
+    for entry in spec.entries:
+        count += sum(_foreseen_variants(entry, target) for target in spec.targets)
+        if count > MOST_VARIANTS:
+            advice = "Shorten the lists, or split the spec."
+            problems.stop(
+                entry.line, f"this entry makes {count:,} variants, past the limit of {MOST_VARIANTS:,}. {advice}"
+            )
+
+    products = [_Product(entry) for entry in spec.entries]
+    for product, target in itertools.product(products, spec.targets):
+        product.expand(target)
+    served = {op for product in products for op in product.served}
+    for product in products:
+        product.report(served, problems)
+    problems.raise_any()
+
+    variants = {variant.id: variant for product in products for variant in product.variants}
+    if not variants:
+        problems.stop(spec.entries[0].line, "exclude leaves no variant to build. Remove a rule, or narrow it.")
+    skips = [skip for product in products for skip in product.skips]
+    return Expansion(spec.name, [variants[name] for name in sorted(variants)], skips)
+
+
+def _combinations(entry: Entry, decides: str) -> Iterator[Options]:
+    names = [option.name for option in entry.family.options if option.decides == decides and option.name in entry.given]
+    return (dict(zip(names, values, strict=True)) for values in itertools.product(*map(entry.given.__getitem__, names)))
+
+
+def _foreseen_variants(entry: Entry, target: Target) -> int:
+    """The entry's combinations, each taken to get as many default schedules as the first."""
+    try:
+        op = entry.family.op(next(_combinations(entry, "op")), entry.definitions)
+        each = len(entry.family.schedules(op, next(_combinations(entry, "schedule")), target))
+    except Illegal:
+        each = 1
+    return max(each, 1) * math.prod(map(len, entry.given.values()))
+
+
+@dataclass
+class _Product:
+    """What becomes of one entry's combinations."""
+
+    entry: Entry
+    variants: list[Variant] = field(default_factory=list)
+    skips: list[Skip] = field(default_factory=list)
+    used: set[tuple[str, OptionValue]] = field(default_factory=set)  # the given values that reached a variant
+    served: set[tuple[str, str]] = field(default_factory=set)  # op and arch
+    starved: dict[tuple[str, str], list[Skip]] = field(default_factory=dict)  # legal ops with no legal schedule
+
+    def expand(self, target: Target) -> None:
+        for given in _combinations(self.entry, "op"):
+            try:
+                op = self.entry.family.op(given, self.entry.definitions)
+            except Illegal as illegal:
+                whole = ({"arch": target.name, **given, **rest} for rest in _combinations(self.entry, "schedule"))
+                if not all(map(self.entry.exclusions.match, whole)):
+                    self._skip(target, given, illegal)
+            else:
+                self._expand_op(op, given, target)
+
+    def _expand_op(self, op: Op, op_given: Options, target: Target) -> None:
+        variants_before, skips_before = len(self.variants), len(self.skips)
+        for given in _combinations(self.entry, "schedule"):
+            self._expand_schedule(op, op_given, given, target)
+        if len(self.variants) > variants_before:
+            self.served.add((op.id, target.name))
+            if self.entry.fallback:
+                family = self.entry.family
+                self.variants += [family.variant(op, schedule, target) for schedule in family.fallbacks(op, target)]
+        elif len(self.skips) > skips_before:
+            self.starved[op.id, target.name] = self.skips[skips_before:]
+
+    def _expand_schedule(self, op: Op, op_given: Options, given: Options, target: Target) -> None:
+        family, excluded = self.entry.family, self.entry.exclusions.match
+        known = {"arch": target.name, **op.options, **op_given, **given}
+        if excluded(known):
+            return
+        try:
+            schedules = family.schedules(op, given, target)
+            if not schedules:
+                raise Illegal(f"{family.name} has no such schedule on {target.name}", *given)
+        except Illegal as illegal:
+            self._skip(target, {**op_given, **given}, illegal)
+            return
+        for schedule in schedules:
+            if excluded({**known, **schedule}):
+                continue
+            try:
+                variant = family.variant(op, schedule, target)
+            except Illegal as illegal:
+                self._skip(target, {**op_given, **schedule, **given}, illegal)
+                continue
+            if not excluded({**known, **variant.schedule}):  # planning may have settled further options
+                self.variants.append(variant)
+                self.used.update(op_given.items(), given.items())
+
+    def _skip(self, target: Target, options: Options, illegal: Illegal) -> None:
+        self.skips.append(Skip(self.entry.line, target.name, options, sentence(str(illegal)), illegal.options))
+
+    def report(self, served: set[tuple[str, str]], problems: Problems) -> None:
+        """Add an error for each value that is legal nowhere, and for each op that no entry serves."""
+        given = self.entry.given
+        faults: dict[tuple[str, OptionValue], str] = {}
+        for skip in self.skips:
+            if option := self._culprit(skip):
+                faults.setdefault((option, skip.options[option]), skip.reason)
+        for (option, value), reason in faults.items():
+            label = f"{option} {spelled(value)}"
+            problems.add(given[option][value], reason if reason.startswith(label) else f"{label}: {reason}")
+
+        unexplained: dict[tuple[int, str], list[str]] = {}
+        for (op, arch), skips in self.starved.items():
+            if self.entry.complete and (op, arch) not in served and not any(map(self._culprit, skips)):
+                skip = skips[0]
+                lines = (given[name][skip.options[name]] for name in skip.blamed if name in given)
+                unexplained.setdefault((next(lines, self.entry.line), skip.reason), []).append(f"{op} on {arch}")
+        for (line, reason), ops in unexplained.items():
+            others = f" (and {len(ops) - 1} more)" if len(ops) > 1 else ""
+            problems.add(
+                line, f"{ops[0]}{others} is left without a variant: {reason} Add a schedule, or exclude the op."
+            )
+
+    def _culprit(self, skip: Skip) -> str | None:
+        """The option, if any, whose value is legal nowhere and best explains this skip."""
+        if self.entry.complete:
+            suspects = (*skip.blamed, *reversed(list(skip.options)))
+        else:  # a value that was left out might have made any other legal, unless that is illegal by itself
+            suspects = skip.blamed if len(skip.blamed) == 1 else ()
+        given = (name for name in suspects if name in self.entry.given and name in skip.options)
+        return next((name for name in given if (name, skip.options[name]) not in self.used), None)

@@ -1,0 +1,209 @@
+"""A document to checked entries. What the options are and mean is left to each family."""
+
+import re
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+
+from quackc.model.errors import BadDefinition
+from quackc.model.family import Choice, Definition, Family, Flag
+from quackc.model.targets import TARGETS, Target
+from quackc.spec.document import Map, Node, Text, described, is_blank, listed, repeated
+from quackc.spec.exclusions import Exclusions
+from quackc.spec.problems import Problems, sentence, shown, suggestion
+from quackc.spec.values import Kind, Values, Words, read_values
+
+_PARKING = ("x-", "x_", ".")  # top-level keys that only hold anchors
+_PLAIN_NAME = re.compile(r"\w[\w.+() -]{0,59}")  # it becomes the name of a folder
+_ARCH = Words(Choice(tuple(TARGETS), {alias: name for name, target in TARGETS.items() for alias in target.aliases}))
+
+_Fields = dict[str, tuple[Text, Node]]
+
+
+@dataclass(frozen=True)
+class Entry:
+    """One item of `kernels`."""
+
+    line: int
+    family: Family
+    definitions: Mapping[str, Definition]
+    given: dict[str, Values]  # in the family's order of options
+    exclusions: Exclusions
+    fallback: bool
+    complete: bool  # false if a faulty part was left out, so that it can be searched for further faults only
+
+
+@dataclass(frozen=True)
+class Spec:
+    name: str
+    targets: list[Target]
+    entries: list[Entry]
+
+
+@dataclass(frozen=True)
+class _Vocabulary:
+    """A family's options, with the spec's own definitions added."""
+
+    kinds: dict[str, Kind]
+    definitions: dict[str, Definition]
+    unsound: set[tuple[str, str]]  # option and value, where the value's definition was refused
+
+
+class Reader:
+    def __init__(self, families: Mapping[str, Family], problems: Problems) -> None:
+        self._families = families
+        self._problems = problems
+        self._vocabularies: dict[str, _Vocabulary] = {}
+
+    def spec(self, root: Node, default_name: str) -> Spec:
+        if not isinstance(root, Map):
+            self._problems.stop(root.line, f"a spec is a mapping with arch and kernels, but found {described(root)}.")
+        kinds = [option.kind for family in self._families.values() for option in family.options]
+        sections = [kind.section for kind in kinds if isinstance(kind, Choice) and kind.section]
+        unparked = Map(root.line, {key: pair for key, pair in root.pairs.items() if not key.startswith(_PARKING)})
+        fields = self._fields(unparked, ["name", "arch", "kernels", *sections])
+        self._vocabularies = {name: self._vocabulary(family, fields) for name, family in self._families.items()}
+
+        name = fields["name"][1] if "name" in fields else Text(root.line, default_name)
+        if not (isinstance(name, Text) and _PLAIN_NAME.fullmatch(name.text)):
+            advice = "Set `name:` to at most 60 letters, digits, underscores and hyphens."
+            self._problems.add(name.line, f"name: {described(name)} cannot name a bundle's folder. {advice}")
+
+        archs: Values = {}
+        if self._require(root, fields, "arch", _ARCH.values[0]):
+            archs = read_values("arch", _ARCH, *fields["arch"], self._problems).values
+        # Without a sound arch, any target serves to find the entries' own faults.
+        targets = [TARGETS[str(arch)] for arch in archs or _ARCH.values[:1]]
+
+        items: list[Node] = []
+        if self._require(root, fields, "kernels", f"[{{family: {next(iter(self._families))}, ...}}]"):
+            key, node = fields["kernels"]
+            if not (items := listed(node)):
+                self._problems.add(key.line, "kernels is empty. List at least one entry.")
+        entries = [entry for item in items if (entry := self._entry(item))]
+        return Spec(name.text if isinstance(name, Text) else "", targets, entries)
+
+    def _fields(self, node: Map, known: Collection[str]) -> _Fields:
+        fields: _Fields = {}
+        for key, value in node.pairs.values():
+            name = key.text.lower().replace("-", "_").replace(" ", "_")
+            if name in fields:
+                self._problems.add(key.line, repeated(key, fields[name][0]))
+            elif name in known:
+                fields[name] = key, value
+            elif ":" in name:
+                self._problems.add(key.line, f"unknown key {shown(key.text)}. Put a space after the colon.")
+            else:
+                self._problems.add(key.line, f"unknown key {shown(key.text)}. {suggestion(name, known)}")
+        return fields
+
+    def _require(self, node: Map, fields: _Fields, name: str, example: str) -> bool:
+        if name not in fields:
+            self._problems.add(node.line, f"{name} is missing. Add it, as in `{name}: {example}`.")
+        return name in fields
+
+    def _one(self, name: str, kind: Kind, fields: _Fields) -> object:
+        """The value of a key that cannot enumerate, or None."""
+        key, node = fields[name]
+        values = read_values(name, kind, key, node, self._problems).values
+        if len(values) > 1:
+            self._problems.add(key.line, f"{name} takes one value. Write an entry for each.")
+        return next(iter(values), None)
+
+    def _vocabulary(self, family: Family, top: _Fields) -> _Vocabulary:
+        vocabulary = _Vocabulary({}, {}, set())
+        for option in family.options:
+            if not isinstance(option.kind, Choice):
+                vocabulary.kinds[option.name] = option.kind
+                continue
+            section = self._section(*top[option.kind.section], option.kind) if option.kind.section in top else {}
+            vocabulary.kinds[option.name] = Words(option.kind, (key.text for key, _ in section.values()))
+            for key, node in section.values():
+                definition = self._definition(family, f"{option.name} {shown(key.text)}", key, node)
+                if definition is None:
+                    vocabulary.unsound.add((option.name, key.text))
+                else:
+                    vocabulary.definitions[key.text] = definition
+        return vocabulary
+
+    def _section(self, title: Text, node: Node, choice: Choice) -> _Fields:
+        if not isinstance(node, Map):
+            if listed(node):
+                self._problems.add(
+                    node.line, f"{title.text}: expected `name: definition`, but found {described(node)}."
+                )
+            return {}
+        built_in = Words(choice).by_spelling
+        section: _Fields = {}
+        for key, value in node.pairs.values():
+            name = key.text.lower()
+            if name in built_in:
+                self._problems.add(key.line, f"{title.text}: {key.text} is built in. Give yours another name.")
+            elif name in section:
+                self._problems.add(key.line, repeated(key, section[name][0]))
+            else:
+                section[name] = key, value
+        return section
+
+    def _definition(self, family: Family, label: str, name: Text, node: Node) -> Definition | None:
+        parts = {key: value for key, (_, value) in node.pairs.items()} if isinstance(node, Map) else {"": node}
+        texts = {key: part.text for key, part in parts.items() if isinstance(part, Text) and not is_blank(part)}
+        for key in [key for key in parts if key not in texts]:
+            self._problems.add(parts[key].line, f"{label}: expected text, but found {described(parts[key])}.")
+        if len(texts) < len(parts):
+            return None
+        definition = texts if isinstance(node, Map) else texts[""]
+        try:
+            family.define(name.text, definition)
+        except BadDefinition as error:
+            self._problems.add(parts.get(error.key or "", name).line, f"{label}: {sentence(str(error))}")
+            return None
+        return definition
+
+    def _entry(self, node: Node) -> Entry | None:
+        names = tuple(self._families)
+        if not isinstance(node, Map):
+            example = f"`- family: {names[0]}`"
+            self._problems.add(node.line, f"kernels: expected an entry such as {example}, but found {described(node)}.")
+            return None
+        named = {key.lower(): pair for key, pair in node.pairs.items()}
+        family_name = self._require(node, named, "family", names[0]) and self._one(
+            "family", Words(Choice(names)), named
+        )
+        if not isinstance(family_name, str):
+            return None
+        family, vocabulary = self._families[family_name], self._vocabularies[family_name]
+        fields = self._fields(node, ["family", *vocabulary.kinds, "exclude", "fallback"])
+        rules = [self._rule(item, vocabulary) for item in listed(fields["exclude"][1])] if "exclude" in fields else []
+        fallback = "fallback" not in fields or bool(self._one("fallback", Flag(), fields))
+        complete = len(fields) == len(node.pairs) and all(rules)
+
+        given: dict[str, Values] = {}
+        for option in family.options:
+            name, kind = option.name, vocabulary.kinds[option.name]
+            if name in fields:
+                reading = read_values(name, kind, *fields[name], self._problems)
+                sound = {
+                    value: line for value, line in reading.values.items() if (name, value) not in vocabulary.unsound
+                }
+                complete &= reading.complete and sound == reading.values
+                if sound:
+                    given[name] = sound
+            if option.required and name not in given:
+                self._require(node, fields, name, kind.values[0] if isinstance(kind, Words) else "...")
+                if not isinstance(kind, Words):
+                    return None
+                given[name], complete = {kind.values[0]: node.line}, False  # a stand-in, to find further faults
+        exclusions = Exclusions([rule for rule in rules if rule])
+        return Entry(node.line, family, vocabulary.definitions, given, exclusions, fallback, complete)
+
+    def _rule(self, node: Node, vocabulary: _Vocabulary) -> dict[str, Values] | None:
+        if not (isinstance(node, Map) and node.pairs):
+            found = "an empty one" if isinstance(node, Map) else described(node)
+            self._problems.add(node.line, f"exclude: expected a rule such as {{option: value}}, but found {found}.")
+            return None
+        kinds = vocabulary.kinds | {"arch": _ARCH}
+        fields = self._fields(node, kinds)
+        readings = {name: read_values(name, kinds[name], *pair, self._problems) for name, pair in fields.items()}
+        if len(fields) < len(node.pairs) or not all(reading.complete for reading in readings.values()):
+            return None
+        return {name: reading.values for name, reading in readings.items()}
