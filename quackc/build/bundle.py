@@ -6,13 +6,13 @@ then the one step that switches bundles, and only after it are the old cubins re
 
 import contextlib
 import fcntl
-import json
 import os
 import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from quackc.build.files import SCRATCH_NAME, holds, write_atomically
+from quackc.build.rendering import render_json
 from quackc.model.errors import BadCall, QuackcError
 from quackc.model.manifest import MANIFEST, Manifest, read_manifest
 
@@ -57,7 +57,7 @@ def check_destination(folder: Path) -> None:
 def publish(folder: Path, manifest: Manifest, cubins: Mapping[str, bytes]) -> bool:
     """Make the folder hold this bundle, given each variant's cubin by id. Returns whether anything was written."""
     files = {folder / entry["cubin"]: cubins[entry["id"]] for entry in manifest["variants"]}
-    files[folder / MANIFEST] = (_render(manifest) + "\n").encode()  # last
+    files[folder / MANIFEST] = (render_json(manifest, _EXPANDED_LEVELS) + "\n").encode()  # last
     (folder / _CUBINS).mkdir(parents=True, exist_ok=True)
     with locked(folder):
         outdated = [path for path, content in files.items() if not holds(path, content)]
@@ -79,16 +79,3 @@ def _has_manifest(folder: Path) -> bool:
         return "least_driver" in read_manifest(folder)
     except QuackcError:
         return False
-
-
-def _render(value: object, level: int = 0) -> str:
-    """JSON with short things on one line. The standard indentation gives every number a line, and slowly."""
-    compact = json.dumps(value)
-    if len(compact) <= 120 or level == _EXPANDED_LEVELS or not isinstance(value, (dict, list)):
-        return compact
-    if isinstance(value, dict):
-        items = [f"{json.dumps(key)}: {_render(item, level + 1)}" for key, item in value.items()]
-    else:
-        items = [_render(item, level + 1) for item in value]
-    indent = "\n" + "  " * level
-    return compact[0] + ",".join(f"{indent}  {item}" for item in items) + indent + compact[-1]

@@ -1,5 +1,6 @@
 """`quackc build`."""
 
+import gc
 import os
 from collections import defaultdict
 from collections.abc import Sequence
@@ -55,21 +56,25 @@ class _Order:
 @click.option(
     "--timeout",
     metavar="SECONDS",
-    type=click.FloatRange(min=0, min_open=True),
+    type=click.IntRange(min=1, max=10**6),
     default=300,
     help="The longest that one variant may take.  [default: 300]",
 )
 @click.option("--dry-run", is_flag=True, help="List the variants, and compile and write nothing.")
 @json_option
 def build(
-    specs: Sequence[Path], output: Path | None, jobs: int, cache_dir: Path, timeout: float, dry_run: bool, as_json: bool
+    specs: Sequence[Path], output: Path | None, jobs: int, cache_dir: Path, timeout: int, dry_run: bool, as_json: bool
 ) -> None:
     """Compile each SPEC into a bundle of cubins and a manifest. Needs no GPU."""
     if output and len(specs) > 1:
         raise BadCall(
             f"-o names one bundle's folder, but there are {len(specs)} specs. Leave it out, or build each alone."
         )
+    # Expansion makes many objects and no garbage, and collecting would take a third of its time.
+    gc.disable()
     orders = _read_orders(specs, output)
+    gc.freeze()
+    gc.enable()
     for order in orders:
         _explain_skips(order)
         if not dry_run:
@@ -117,7 +122,7 @@ def _read_orders(specs: Sequence[Path], output: Path | None) -> list[_Order]:
     return list(orders.values())
 
 
-def _build(order: _Order, cache: Cache, jobs: int, timeout: float) -> dict[str, Any]:
+def _build(order: _Order, cache: Cache, jobs: int, timeout: int) -> dict[str, Any]:
     from quackc.runtime import validate
 
     name, variants = order.expansion.name, order.expansion.variants

@@ -1,17 +1,18 @@
 """What the commands share: options, and the forms of their reports."""
 
-import json
 from collections.abc import Sequence
 from pathlib import Path
 
 import click
+
+from quackc.build.rendering import render_json
 
 bundle_argument = click.argument("bundle", type=click.Path(exists=True, file_okay=False, path_type=Path))
 json_option = click.option("--json", "as_json", is_flag=True, help="Print the report as JSON.")
 
 
 def echo_json(report: object) -> None:
-    click.echo(json.dumps(report, indent=2))
+    click.echo(render_json(report, levels=2))
 
 
 def echo_table(rows: Sequence[Sequence[object]], indent: str = "") -> None:

@@ -17,19 +17,19 @@ _STANDARD_TAG = "tag:yaml.org,2002:"
 _HARMLESS_TAGS = {None, "!", *(_STANDARD_TAG + name for name in ("str", "int", "bool", "seq", "map", "merge"))}
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Text:
     line: int
     text: str
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class List:
     line: int
     items: list["Node"] = field(default_factory=list)
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Map:
     line: int
     pairs: dict[str, tuple[Text, "Node"]] = field(default_factory=dict)  # by the key's text
@@ -82,6 +82,8 @@ def _syntax_error(error: yaml.MarkedYAMLError, lines: list[bytes]) -> tuple[int,
         message += f" {error.context} that starts on line {error.context_mark.line + 1}"
     if lines[index].lstrip(b" ").startswith(b"\t"):
         return index + 1, f"{message}. Indent with spaces, not tabs."
+    if "\N{NO-BREAK SPACE}".encode() in b"".join(lines[max(index - 1, 0) : index + 1]):
+        return index + 1, f"{message}. This line or the one above has a no-break space. Type a plain one."
     return index + 1, f"{message}. Check the indentation, brackets and quotes."
 
 
@@ -162,7 +164,7 @@ class _Composer:
                 if isinstance(base, Map):
                     pairs.update({name: pair for name, pair in base.pairs.items() if name not in pairs})
                 else:
-                    self._problems.add(line, f"<< merges mappings, as in `<<: *anchor`, not {described(base)}.")
+                    self._problems.add(base.line, f"<< merges mappings, as in `<<: *anchor`, not {described(base)}.")
         return Map(line, pairs)
 
 

@@ -39,7 +39,8 @@ def expand(spec: Spec, problems: Problems) -> Expansion:
         if count > MOST_VARIANTS:
             advice = "Shorten the lists, or split the spec."
             problems.stop(
-                entry.line, f"this entry makes {count:,} variants, past the limit of {MOST_VARIANTS:,}. {advice}"
+                entry.line,
+                f"this entry brings the spec to {count:,} variants, past the limit of {MOST_VARIANTS:,}. {advice}",
             )
 
     products = [_Product(entry) for entry in spec.entries]
@@ -84,15 +85,23 @@ class _Product:
     starved: dict[tuple[str, str], list[Skip]] = field(default_factory=dict)  # legal ops with no legal schedule
 
     def expand(self, target: Target) -> None:
+        refused = []
+        shared: Options | None = None  # the options on which all legal ops agree
         for given in _combinations(self.entry, "op"):
             try:
                 op = self.entry.family.op(given, self.entry.definitions)
             except Illegal as illegal:
-                whole = ({"arch": target.name, **given, **rest} for rest in _combinations(self.entry, "schedule"))
-                if not all(map(self.entry.exclusions.match, whole)):
-                    self._skip(target, given, illegal)
-            else:
-                self._expand_op(op, given, target)
+                refused.append((given, illegal))
+                continue
+            shared = {name: value for name, value in op.options.items() if shared is None or shared.get(name) == value}
+            self._expand_op(op, given, target)
+        for given, refusal in refused:
+            # An illegal op has no defaults for a rule to match, so its legal siblings lend theirs.
+            known = {"arch": target.name, **(shared or {}), **given}
+            if not all(
+                self.entry.exclusions.match({**known, **rest}) for rest in _combinations(self.entry, "schedule")
+            ):
+                self._skip(target, given, refusal)
 
     def _expand_op(self, op: Op, op_given: Options, target: Target) -> None:
         variants_before, skips_before = len(self.variants), len(self.skips)

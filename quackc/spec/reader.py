@@ -1,6 +1,7 @@
 """A document to checked entries. What the options are and mean is left to each family."""
 
 import re
+import unicodedata
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
@@ -64,7 +65,7 @@ class Reader:
         self._vocabularies = {name: self._vocabulary(family, fields) for name, family in self._families.items()}
 
         name = fields["name"][1] if "name" in fields else Text(root.line, default_name)
-        if not (isinstance(name, Text) and _PLAIN_NAME.fullmatch(name.text)):
+        if not (isinstance(name, Text) and _PLAIN_NAME.fullmatch(unicodedata.normalize("NFC", name.text))):
             advice = "Set `name:` to at most 60 letters, digits, underscores and hyphens."
             self._problems.add(name.line, f"name: {described(name)} cannot name a bundle's folder. {advice}")
 

@@ -1,0 +1,67 @@
+"""A folder in which `quackc` runs as a user would run it."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+
+ROOT = Path(__file__).parents[1]
+
+# Two variants, from different kernel modules: the tuned one and its fallback.
+SMALL_SPEC = """\
+arch: sm_90a
+kernels:
+  - family: gemm
+    dtype: bf16
+    tile: 64x64
+"""
+
+
+def contents(folder):
+    return {str(path.relative_to(folder)): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+class Project:
+    def __init__(self, folder):
+        self.folder = folder
+        self.spec = folder / "small.yaml"
+        self.cache = folder / "cache"
+        self.bundle = folder / "artifacts" / "small"
+        # The working folder comes first, so a test can put a changed quackc or toolchain there.
+        self.env = os.environ | {"QUACKC_CACHE_DIR": str(self.cache), "PYTHONPATH": f"{folder}{os.pathsep}{ROOT}"}
+        if not self.spec.exists():
+            folder.mkdir(exist_ok=True)
+            self.spec.write_text(SMALL_SPEC)
+
+    def copy(self, folder):
+        return Project(shutil.copytree(self.folder, folder))
+
+    @property
+    def manifest(self):
+        return json.loads((self.bundle / "manifest.json").read_text())
+
+    def start(self, *arguments, prelude="", **options):
+        """`prelude` is Python that runs first in the same process, to plant a fault."""
+        program = textwrap.dedent(prelude) + "\nimport runpy; runpy.run_module('quackc')"
+        command = [sys.executable, *(["-c", program] if prelude else ["-m", "quackc"]), *map(str, arguments)]
+        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+        return subprocess.Popen(command, cwd=self.folder, env=self.env, **pipes, **options)
+
+    def run(self, *arguments, status=0, prelude=""):
+        with self.start(*arguments, prelude=prelude) as process:
+            stdout, stderr = process.communicate()
+        assert process.returncode == status, stdout + stderr
+        assert "Traceback" not in stderr, stderr
+        return subprocess.CompletedProcess(arguments, status, stdout, stderr)
+
+    def build(self, *arguments, prelude=""):
+        """The report on the small spec's bundle."""
+        return json.loads(self.run("build", self.spec.name, "--json", *arguments, prelude=prelude).stdout)["bundles"][0]
+
+
+def without(*modules):
+    """A prelude after which these modules cannot be imported."""
+    return f"import sys; sys.modules.update(dict.fromkeys({modules!r}))"
