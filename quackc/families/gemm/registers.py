@@ -11,7 +11,7 @@ def register_split(problem: Problem, warpgroups: int) -> tuple[int, int] | None:
     if warpgroups == 1:
         return None
     if warpgroups == 2:
-        return (56, 224) if problem.gather else (40, 232)
+        return (56, 224) if problem.gather else (40, 232) if problem.grouped else (24, 240)
     return (56, 152) if problem.gather else (32, 160)
 
 

@@ -1,0 +1,1 @@
+"""All device code. Only a build worker imports it, since it imports the DSL."""

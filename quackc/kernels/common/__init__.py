@@ -1,0 +1,1 @@
+"""Tracing, and the instructions that any family may use."""

@@ -1,0 +1,67 @@
+"""mbarriers, named by their 32-bit address in shared memory, and the other ways in which threads meet."""
+
+from cutlass import Boolean, Int32
+
+from quackc.kernels.common.internals import ptx
+
+
+def initialise(barrier: Int32, arrivals: int) -> None:
+    ptx("mbarrier.init.shared::cta.b64 [$0], $1;", barrier, arrivals)
+
+
+def wait(barrier: Int32, phase: Int32) -> None:
+    """Return once the phase of this parity is over. On a fresh barrier, parity 1 counts as over."""
+    ptx(
+        "{ .reg .pred over; RETRY: mbarrier.try_wait.parity.shared::cta.b64 over, [$0], $1, 10000000; "
+        "@!over bra RETRY; }",
+        barrier,
+        phase,
+    )
+
+
+def arrive(barrier: Int32, when: Boolean) -> None:
+    ptx("@$1 mbarrier.arrive.shared::cta.b64 _, [$0];", barrier, when)
+
+
+def arrive_expecting(barrier: Int32, size: int) -> None:
+    """Arrive, and hold the phase open until copies have brought this many bytes."""
+    ptx("mbarrier.arrive.expect_tx.shared::cta.b64 _, [$0], $1;", barrier, size)
+
+
+def arrive_after_copies(barrier: Int32) -> None:
+    """Arrive when this thread's cp.async copies so far have landed."""
+    ptx("cp.async.mbarrier.arrive.noinc.shared::cta.b64 [$0];", barrier)
+
+
+def in_block(address: Int32, rank: Int32 | int) -> Int32:
+    """The same place in the shared memory of another block of the cluster."""
+    return ptx("mapa.shared::cluster.u32 $0, $1, $2;", address, rank, returns=[Int32], pure=True)[0]
+
+
+def arrive_in_block(barrier: Int32, rank: Int32 | int, when: Boolean) -> None:
+    ptx("@$1 mbarrier.arrive.shared::cluster.b64 _, [$0];", in_block(barrier, rank), when)
+
+
+def send(address: Int32, value: Int32, barrier: Int32, rank: Int32, when: Boolean) -> None:
+    """Store a word in another block, and arrive at its barrier when the word is there."""
+    ptx(
+        "@$3 mbarrier.arrive.expect_tx.shared::cluster.b64 _, [$2], 4; "
+        "@$3 st.async.shared::cluster.mbarrier::complete_tx::bytes.b32 [$0], $1, [$2];",
+        in_block(address, rank),
+        value,
+        in_block(barrier, rank),
+        when,
+    )
+
+
+def sync_warpgroup(warpgroup: Int32) -> None:
+    ptx("bar.sync $0, 128;", warpgroup + 1)  # barrier 0 is the whole block's
+
+
+def sync_cluster() -> None:
+    ptx("barrier.cluster.arrive.relaxed; barrier.cluster.wait;")
+
+
+def fence_async_proxy() -> None:
+    """Order this thread's own accesses to shared memory with those of TMA and WGMMA."""
+    ptx("fence.proxy.async.shared::cta;")

@@ -1,0 +1,54 @@
+"""The one module that uses the DSL's private and experimental names, which any release may change."""
+
+import re
+from collections.abc import Sequence
+from typing import Any
+
+import cutlass.experimental.cuda as experimental
+from cutlass import Boolean, Float32, Int16, Int32, Int64, Uint32, Uint64, cute
+from cutlass._mlir.dialects import llvm
+
+TensorMap = experimental.TensorMap
+
+_CONSTRAINTS = {Boolean: "b", Int16: "h", Int32: "r", Uint32: "r", Int64: "l", Uint64: "l", Float32: "f"}
+
+
+def placeholder_map(tensor: cute.Tensor) -> TensorMap:
+    """A tensor map to trace with. A kernel sees only its address, so its box does not matter."""
+    return experimental.create_tensor_map_tiled_from_view(tensor, (8, 8), stride_order=(0, 1))
+
+
+def map_address(tensor_map: TensorMap) -> Int64:
+    return Int64(tensor_map.get_ptr().toint())
+
+
+def ptx(text: str, *inputs: Any, returns: Sequence[type] = (), pure: bool = False) -> list[Any]:
+    """Emit inline PTX. $0, $1 and so on are the results and then the inputs; a Python int is an immediate.
+
+    Statements that are not pure keep their order, which is what orders every access to memory.
+    """
+    names = [f"${index}" for index in range(len(returns))]
+    registers: list[Any] = []
+    for value in inputs:
+        if isinstance(value, int):
+            names.append(str(value))
+        else:
+            names.append(f"${len(returns) + len(registers)}")
+            registers.append(value)
+    constraints = [f"=&{_CONSTRAINTS[kind]}" for kind in returns] + [_CONSTRAINTS[type(value)] for value in registers]
+    types = [kind.mlir_type for kind in returns]
+    result = llvm.inline_asm(
+        llvm.StructType.get_literal(types) if len(types) > 1 else next(iter(types), None),
+        [value.ir_value() for value in registers],
+        re.sub(r"\$(\d+)", lambda match: names[int(match[1])], text),
+        ",".join(constraints if pure else [*constraints, "~{memory}"]),
+        has_side_effects=not pure,
+    )
+    if len(types) == 1:
+        return [returns[0](result)]
+    return [kind(llvm.extractvalue(kind.mlir_type, result, [index])) for index, kind in enumerate(returns)]
+
+
+def operands(first: int, count: int) -> str:
+    """A PTX vector of consecutive operands, such as {$2, $3}."""
+    return "{" + ", ".join(f"${index}" for index in range(first, first + count)) + "}"

@@ -1,0 +1,60 @@
+"""Loads and stores by address. Data travels as 32-bit words; `numbers` gives them their meaning."""
+
+from collections.abc import Sequence
+
+from cutlass import Boolean, Int32, Int64
+
+from quackc.kernels.common.internals import operands, ptx
+
+VECTOR_BYTES = 16
+
+
+def swizzled(row: Int32 | int, byte: Int32 | int, pitch: int) -> Int32:
+    """A byte's offset in a box whose rows are one swizzle span long, as TMA and WGMMA place it."""
+    start = row * pitch
+    return start + (byte ^ (start >> 3 & (pitch - VECTOR_BYTES)))
+
+
+def load_global(address: Int64, size: int, when: Boolean, otherwise: Int32 | int = 0) -> Int32:
+    """Two or four bytes, in the low end of a word."""
+    text = f"mov.b32 $0, $3; @$2 ld.global.u{size * 8} $0, [$1];"
+    return ptx(text, address, when, otherwise, returns=[Int32])[0]
+
+
+def store_global(address: Int64, word: Int32, size: int, when: Boolean) -> None:
+    ptx(f"@$2 st.global.u{size * 8} [$0], $1;", address, word, when)
+
+
+def load_shared(address: Int32, count: int) -> list[Int32]:
+    return ptx(f"ld.shared{_words(count)} {operands(0, count)}, [${count}];", address, returns=[Int32] * count)
+
+
+def store_shared(address: Int32, words: Sequence[Int32], when: Boolean | None = None) -> None:
+    text = f"st.shared{_words(len(words))} [$0], {operands(1, len(words))};"
+    if when is None:
+        ptx(text, address, *words)
+    else:
+        ptx(f"@${len(words) + 1} {text}", address, *words, when)
+
+
+def load_matrices(address: Int32, count: int, transposed: bool) -> list[Int32]:
+    """8x8 matrices of 16-bit values. Lanes 8i to 8i + 7 give the addresses of matrix i's rows."""
+    text = f"ldmatrix{_matrices(count, transposed)} {operands(0, count)}, [${count}];"
+    return ptx(text, address, returns=[Int32] * count)
+
+
+def store_matrices(address: Int32, words: Sequence[Int32], transposed: bool) -> None:
+    ptx(f"stmatrix{_matrices(len(words), transposed)} [$0], {operands(1, len(words))};", address, *words)
+
+
+def copy_async(target: Int32, source: Int64, size: Int32) -> None:
+    """Start copying `size` bytes into an aligned vector, and zeros into the rest of it."""
+    ptx(f"cp.async.cg.shared.global [$0], [$1], {VECTOR_BYTES}, $2;", target, source, size)
+
+
+def _words(count: int) -> str:
+    return ".b32" if count == 1 else f".v{count}.b32"
+
+
+def _matrices(count: int, transposed: bool) -> str:
+    return f".sync.aligned.m8n8.x{count}{'.trans' * transposed}.shared.b16"

@@ -1,0 +1,44 @@
+"""Bulk tensor copies. One thread issues each; a tensor map is named by its address."""
+
+from collections.abc import Sequence
+
+from cutlass import Int16, Int32, Int64
+
+from quackc.kernels.common.internals import operands, ptx
+
+Coordinates = Sequence[Int32 | int]
+
+
+def prefetch_map(tensor_map: Int64) -> None:
+    ptx("prefetch.tensormap [$0];", tensor_map)
+
+
+def load(target: Int32, tensor_map: Int64, at: Coordinates, barrier: Int32, blocks: Int16 | None = None) -> None:
+    """`blocks` is a mask of the cluster's blocks that each get the box, and the bytes on their barrier."""
+    copy = f"cp.async.bulk.tensor.{len(at)}d.shared::cluster.global.mbarrier::complete_tx::bytes"
+    places = f"[$0], [$2, {operands(3, len(at))}], [$1]"
+    arguments = (target, barrier, tensor_map, *map(Int32, at))
+    if blocks is None:
+        ptx(f"{copy} {places};", *arguments)
+    else:
+        ptx(f"{copy}.multicast::cluster {places}, ${len(arguments)};", *arguments, blocks)
+
+
+def prefetch(tensor_map: Int64, at: Coordinates) -> None:
+    text = f"cp.async.bulk.prefetch.tensor.{len(at)}d.L2.global [$0, {operands(1, len(at))}];"
+    ptx(text, tensor_map, *map(Int32, at))
+
+
+def store(tensor_map: Int64, at: Coordinates, source: Int32, add: bool = False) -> None:
+    kind = f"async.bulk.tensor.{len(at)}d.global.shared::cta"
+    copy = f"cp.reduce.{kind}.add" if add else f"cp.{kind}"
+    ptx(f"{copy}.bulk_group [$1, {operands(2, len(at))}], [$0];", source, tensor_map, *map(Int32, at))
+
+
+def commit_stores() -> None:
+    ptx("cp.async.bulk.commit_group;")
+
+
+def wait_until_read(pending: int) -> None:
+    """Wait until all but this thread's latest `pending` groups of stores have left shared memory."""
+    ptx("cp.async.bulk.wait_group.read $0;", pending)

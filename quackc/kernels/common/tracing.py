@@ -1,0 +1,72 @@
+"""Trace a variant's kernel from symbolic arguments, one for each slot of its recipe, and compile it."""
+
+import importlib
+import shlex
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import cutlass
+from cutlass import BFloat16, Float32, Int32, Int64, cute
+
+from quackc.kernels.common.internals import TensorMap, map_address, placeholder_map, ptx
+from quackc.model.family import Variant
+
+_TYPES = {"pointer": Int64, "i32": Int32, "i64": Int64, "f32": Float32}
+
+
+class Compiled(NamedTuple):
+    cubin: bytes
+    ptx: str
+
+
+def compile_variant(variant: Variant, scratch: Path) -> Compiled:
+    """`scratch` must be a fresh folder: the DSL's file names collide between variants."""
+    recipe = variant.recipe
+    module, function = variant.kernel.split(":")
+    body = getattr(importlib.import_module(module), function)
+    slots = [parameter for parameter in recipe.parameters if parameter.kind != "tensor_map"]
+    map_count = len(recipe.parameters) - len(slots)
+    assert list(recipe.parameters[map_count:]) == slots, "a recipe lists its tensor maps first"
+
+    def run(maps: list[TensorMap], values: list[Any]) -> None:
+        arguments = [*map(map_address, maps), *values]
+        for argument in arguments:
+            ptx("", argument)  # the DSL drops an unused parameter, which would shift the later ones
+        body(variant.plan, {slot.name: argument for slot, argument in zip(recipe.parameters, arguments, strict=True)})
+
+    @cute.kernel
+    def kernel(maps: list[cutlass.GridConstant[TensorMap]], values: list[Any]) -> None:
+        run(maps, values)
+
+    @cute.jit
+    def launch(tensors: list[cute.Tensor], values: list[Any], grid: list[Int32]) -> None:
+        """Never runs. The grid is symbolic because the DSL folds the block index to fit a constant one."""
+        kernel(list(map(placeholder_map, tensors[:map_count])), values).launch(
+            grid=grid,
+            block=(recipe.block, 1, 1),
+            cluster=(recipe.cluster, 1, 1) if recipe.cluster > 1 else None,
+            smem=recipe.shared_bytes,
+            min_blocks_per_mp=1,  # without it ptxas ignores setmaxnreg
+        )
+
+    kernel.set_name_prefix(variant.id, remove_cutlass_symbol=True, keep_mangled_name=False)
+    launch.set_name_prefix("launch", keep_mangled_name=False)  # it names files, and a mangled name outgrows them
+    compiled = cute.compile(
+        launch,
+        [_fake_matrix() for _ in range(max(map_count, 1))],  # the DSL cannot type an empty list
+        [_TYPES[slot.kind](0) for slot in slots],
+        [Int32(1) for _ in recipe.grid],
+        options=f"--gpu-arch {variant.target.name} --keep-cubin --keep-ptx --dump-dir {shlex.quote(str(scratch))} "
+        "--divmod-semantics=legacy --ptxas-options '--warn-on-spills --warning-as-error'",
+    )
+    return Compiled(_renamed(compiled.__cubin__, variant.id), compiled.__ptx__.replace(f"{variant.id}_0", variant.id))
+
+
+def _renamed(cubin: bytes, name: str) -> bytes:
+    """The DSL appends _0 to every kernel's name. Ending the ELF's strings earlier moves nothing."""
+    return cubin.replace(f"{name}_0\0".encode(), f"{name}\0\0\0".encode())
+
+
+def _fake_matrix() -> cute.Tensor:
+    sizes, strides = (cute.sym_int(), cute.sym_int()), (1, cute.sym_int64(divisibility=8))
+    return cute.runtime.make_fake_tensor(BFloat16, sizes, stride=strides, assumed_align=16)

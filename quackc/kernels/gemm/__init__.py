@@ -1,0 +1,1 @@
+"""GEMM kernels, composed of a scheduler, a producer, a mainloop and an epilogue."""

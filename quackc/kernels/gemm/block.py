@@ -1,0 +1,56 @@
+"""What every part of a kernel knows: the plan, the parameters and where its thread stands."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from cutlass import Int32, Int64, Uint8
+from cutlass.cute import arch
+
+from quackc.families.gemm.plan import BARRIER_BYTES, Plan
+from quackc.families.gemm.problem import Matrix, Vector
+from quackc.kernels.common.integers import divide
+
+
+@dataclass(frozen=True)
+class Block:
+    plan: Plan
+    parameters: dict[str, Any]
+    shared: Int32  # the address of dynamic shared memory
+    warp: Int32  # the warps that multiply come first
+    lane: Int32
+    rank: Int32  # in the cluster
+
+    @classmethod
+    def here(cls, plan: Plan, parameters: dict[str, Any]) -> "Block":
+        shared = Int32(arch.get_dyn_smem(Uint8, alignment=1024).toint())
+        thread = arch.thread_idx()[0]
+        rank = arch.block_idx()[0] & (plan.cluster - 1)
+        return cls(plan, parameters, shared, arch.make_warp_uniform(thread >> 5), thread & 31, rank)
+
+    @property
+    def warpgroup(self) -> Int32:
+        return self.warp >> 2
+
+    @property
+    def warpgroup_thread(self) -> Int32:
+        return (self.warp & 3) * 32 + self.lane
+
+    def place(self, axis: str) -> Int32:
+        """This block's position in its cluster, along m or n."""
+        return divide(self.rank, self.plan.cluster_m)[axis == "m"]
+
+    def barrier(self, array: int, index: Int32 | int) -> Int32:
+        return self.shared + array + index * BARRIER_BYTES
+
+    def element_offset(self, part: Matrix | Vector, batch: Int32, half: int, index: Int32) -> Int64:
+        """Elements from a tensor's start to a row of a matrix, or to an entry of a vector."""
+        offset = Int64(index) * self.parameters[f"{part.name}.stride"]
+        if part.stacked:
+            offset += Int64(batch) * self.parameters[f"{part.name}.batch_stride"]
+        if half:
+            offset += self.parameters[f"{part.name}.half_stride"]
+        return offset
+
+    def row_address(self, matrix: Matrix, batch: Int32, half: int, row: Int32) -> Int64:
+        offset = self.element_offset(matrix, batch, half, row)
+        return self.parameters[f"{matrix.name}.address"] + offset * matrix.element_bytes

@@ -1,0 +1,1 @@
+"""From a warp's sums to the outputs."""

@@ -1,0 +1,45 @@
+"""The epilogue: gather a chunk's operands, evaluate each output, store it."""
+
+from cutlass import Float32, Int32
+
+from quackc.kernels.gemm.block import Block
+from quackc.kernels.gemm.epilogue import direct, fragment, staged, stochastic, vectors
+from quackc.kernels.gemm.epilogue.evaluate import evaluate
+from quackc.kernels.gemm.epilogue.fragment import Planes
+from quackc.kernels.gemm.schedule.work import Work
+
+
+def prefetch(block: Block, work: Work) -> vectors.Prefetched:
+    """Start the loads whose latency the mainloop can hide."""
+    staged.prefetch(block, work)
+    return vectors.prefetch(block, work)
+
+
+def finish(
+    block: Block, work: Work, sums: list[list[Float32]], prefetched: vectors.Prefetched, tiles_done: Int32
+) -> None:
+    plan, problem = block.plan, block.plan.problem
+    vectors.share(block, prefetched)
+    seeds = stochastic.keys(block, work) if problem.stochastic else None
+    for chunk in fragment.chunks(plan):
+        operands = {tile.name: direct.read(block, tile, work, chunk) for tile in problem.tiles if not plan.staging(tile)}
+        operands |= vectors.read(block, prefetched, chunk) | staged.read(block, chunk, tiles_done)
+        operands["acc"] = fragment.sums_of(block, sums, chunk)
+        results = _results(block, operands)
+        for index, output in enumerate(problem.outputs):
+            if seeds and output.dtype == "bf16":
+                results[output.name] = stochastic.rounded(block, work, chunk, seeds, index, results[output.name])
+            if not plan.staging(output):
+                direct.write(block, output, work, chunk, results[output.name])
+        staged.write(block, work, chunk, results)
+
+
+def _results(block: Block, operands: dict[str, Planes]) -> dict[str, Planes]:
+    elements = [
+        {name: tuple(plane[index] for plane in planes) for name, planes in operands.items()}
+        for index in range(block.plan.chunk // 2)
+    ]
+    return {
+        output.name: [list(plane) for plane in zip(*(evaluate(output.value, names) for names in elements), strict=True)]
+        for output in block.plan.problem.epilogue.outputs
+    }

@@ -1,0 +1,78 @@
+"""How a warp holds its sums. WGMMA and mma.sync agree on it, so one epilogue serves both.
+
+A strip is 16 rows of the MMA tile, whose rows run along m unless the operands are swapped. Of each 8
+columns a thread has four values: two neighbours in row `lane // 4`, then two in the row 8 below.
+"""
+
+from typing import NamedTuple
+
+from cutlass import Float32, Int32
+from cutlass.cute import arch
+
+from quackc.families.gemm.plan import STRIP_ROWS, Plan
+from quackc.kernels.common.integers import select
+from quackc.kernels.gemm.block import Block
+from quackc.kernels.gemm.schedule.work import Work, begin
+
+# A chunk's values in a thread: one list, or the gate's and the up's.
+Planes = list[list[Float32]]
+
+
+class Chunk(NamedTuple):
+    number: int
+    strip: int
+    column: int  # its first, in the tile
+
+
+def chunks(plan: Plan) -> list[Chunk]:
+    starts = range(0, plan.step(plan.columns.axis), plan.chunk)
+    places = [(strip, column) for strip in range(plan.strips) for column in starts]
+    return [Chunk(number, *place) for number, place in enumerate(places)]
+
+
+def offsets(plan: Plan) -> list[tuple[int, int]]:
+    """The row and column of each of a thread's values in a chunk, counted from its first."""
+    return [(row, column + side) for column in range(0, plan.chunk, 8) for row in (0, 8) for side in (0, 1)]
+
+
+def thread_origin(block: Block) -> tuple[Int32, Int32]:
+    """The row and column of a thread's first value in a chunk."""
+    return block.lane >> 2, (block.lane & 3) * 2
+
+
+def strip_origin(block: Block, work: Work, strip: int) -> Int32:
+    plan = block.plan
+    warp = block.warp & 3 if plan.tile_warps == 4 else block.warp
+    return begin(work, plan.rows.axis) + (warp + strip * plan.tile_warps) * STRIP_ROWS
+
+
+def chunk_origin(block: Block, work: Work, chunk: Chunk) -> dict[str, Int32]:
+    rows, columns = block.plan.rows.axis, block.plan.columns.axis
+    return {rows: strip_origin(block, work, chunk.strip), columns: begin(work, columns) + chunk.column}
+
+
+def first_value(block: Block, work: Work, chunk: Chunk) -> tuple[Int32, Int32]:
+    """The row and column, in the tensors, of a thread's first value in a chunk."""
+    row, column = chunk_origin(block, work, chunk).values()
+    thread_row, thread_column = thread_origin(block)
+    return row + thread_row, column + thread_column
+
+
+def sums_of(block: Block, sums: list[list[Float32]], chunk: Chunk) -> Planes:
+    weights, strip = block.plan.columns.matrix, sums[chunk.strip]
+    first, count = chunk.column // 2, block.plan.chunk // 2
+    if weights.adjacent_pairs:
+        return _separate_pairs(block, strip[2 * first : 2 * (first + count)])
+    return [strip[start + first : start + first + count] for start in range(0, len(strip), len(strip) // weights.halves)]
+
+
+def _separate_pairs(block: Block, mixed: list[Float32]) -> Planes:
+    """A thread's neighbours are one column's gate and up; trade within each four lanes to get two columns."""
+    takes_second = (block.lane & 2) != 0
+    sources = [(block.lane & 28) + (block.lane & 1) * 2 + side for side in (0, 1)]
+
+    def fetch(index: int, source: Int32) -> Float32:
+        return select(takes_second, arch.shuffle_sync(mixed[index + 4], source), arch.shuffle_sync(mixed[index], source))
+
+    starts = [first + row for first in range(0, len(mixed), 8) for row in (0, 2)]
+    return [[fetch(start + half, source) for start in starts for source in sources] for half in (0, 1)]

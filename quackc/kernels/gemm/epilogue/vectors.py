@@ -1,0 +1,106 @@
+"""Vector and scalar operands. They are loaded before the mainloop and first used after it, which hides the wait."""
+
+from typing import NamedTuple
+
+from cutlass import Float32, Int32
+
+from quackc.families.gemm.plan import WARPGROUP, shared_vectors
+from quackc.families.gemm.problem import Vector
+from quackc.kernels.common import barriers, memory, numbers
+from quackc.kernels.common.integers import select
+from quackc.kernels.common.internals import ptx
+from quackc.kernels.gemm.block import Block
+from quackc.kernels.gemm.epilogue import fragment
+from quackc.kernels.gemm.epilogue.fragment import Chunk, Planes
+from quackc.kernels.gemm.schedule.work import Work, begin, end
+from quackc.model.dtypes import DTYPES
+
+
+class Prefetched(NamedTuple):
+    """Words as they lay in memory: converting one would wait for its load."""
+
+    scalars: dict[str, Int32]
+    rows: dict[tuple[Vector, int, int], Int32]  # by strip and by row in the strip
+    columns: list[list[Int32]]  # this thread's share of each shared vector
+
+
+def prefetch(block: Block, work: Work) -> Prefetched:
+    plan, problem = block.plan, block.plan.problem
+    thread_row = fragment.thread_origin(block)[0]
+    first_column = begin(work, plan.columns.axis) + block.warpgroup_thread
+    return Prefetched(
+        {name: _load_scalar(block, name) for name in problem.scalars},
+        {
+            (vector, strip, down): _load(block, vector, 0, work, fragment.strip_origin(block, work, strip) + thread_row + down)
+            for vector in problem.vectors
+            if vector.axis == plan.rows.axis
+            for strip in range(plan.strips)
+            for down in (0, 8)
+        },
+        [
+            [_load(block, vector, half, work, first_column + start) for start in _shares(block)]
+            for vector, half in shared_vectors(problem, plan.columns.axis)
+        ],
+    )
+
+
+def share(block: Block, prefetched: Prefetched) -> None:
+    """Put the vectors along the columns in shared memory, as f32, for the whole warpgroup."""
+    plan, thread = block.plan, block.warpgroup_thread
+    vectors = shared_vectors(plan.problem, plan.columns.axis)
+    if not vectors:
+        return
+    barriers.sync_warpgroup(block.warpgroup)  # a slower warp may still be reading the last tile's
+    for index, ((vector, _), words) in enumerate(zip(vectors, prefetched.columns, strict=True)):
+        for start, word in zip(_shares(block), words, strict=True):
+            value = numbers.pack([_decode(block, vector, word)], "f32")
+            memory.store_shared(_shared(block, index, thread + start), value, thread < plan.step(vector.axis) - start)
+    barriers.sync_warpgroup(block.warpgroup)
+
+
+def read(block: Block, prefetched: Prefetched, chunk: Chunk) -> dict[str, Planes]:
+    plan = block.plan
+    offsets = fragment.offsets(plan)
+    found = {name: [[numbers.decode(word, "f32")] * len(offsets)] for name, word in prefetched.scalars.items()}
+    for vector in plan.problem.vectors:
+        if vector.axis == plan.rows.axis:
+            rows = {down: _decode(block, vector, prefetched.rows[vector, chunk.strip, down]) for down in (0, 8)}
+            found[vector.name] = [[rows[down] for down, _ in offsets]]
+    for index, (vector, _) in enumerate(shared_vectors(plan.problem, plan.columns.axis)):
+        start = _shared(block, index, fragment.thread_origin(block)[1] + chunk.column)
+        pairs = [numbers.unpack(memory.load_shared(start + across * 4, 2), "f32") for across in range(0, plan.chunk, 8)]
+        found.setdefault(vector.name, []).append([pairs[across // 8][across % 2] for _, across in offsets])
+    return found
+
+
+def _shares(block: Block) -> range:
+    return range(0, block.plan.step(block.plan.columns.axis), WARPGROUP)
+
+
+def _shared(block: Block, index: int, column: Int32) -> Int32:
+    plan = block.plan
+    count, width = len(shared_vectors(plan.problem, plan.columns.axis)), plan.step(plan.columns.axis)
+    return block.shared + plan.vectors_offset + ((block.warpgroup * count + index) * width + column) * 4
+
+
+def _load_scalar(block: Block, name: str) -> Int32:
+    address = block.parameters[f"{name}.address"]
+    return memory.load_global(address, 4, address != 0, numbers.encode(block.parameters[f"{name}.value"], "f32"))
+
+
+def _load(block: Block, vector: Vector, half: int, work: Work, index: Int32) -> Int32:
+    """A vector's dtype is a run-time value: it is read so rarely that a variant for each would be waste."""
+    wide = block.parameters[f"{vector.name}.dtype"] == DTYPES["f32"].code
+    offset = block.element_offset(vector, work.batch, half, index)
+    address = block.parameters[f"{vector.name}.address"] + select(wide, offset * 4, offset * 2)
+    live = index < end(work, vector.axis)
+    text = "mov.b32 $0, 0; @$2 ld.global.u32 $0, [$1]; @$3 ld.global.u16 $0, [$1];"
+    return ptx(text, address, live & wide, live ^ (live & wide), returns=[Int32])[0]
+
+
+def _decode(block: Block, vector: Vector, word: Int32) -> Float32:
+    code = block.parameters[f"{vector.name}.dtype"]
+    value = numbers.decode(word, "f32")
+    for dtype in "bf16", "f16":
+        value = select(code == DTYPES[dtype].code, numbers.decode(word, dtype), value)
+    return value

@@ -1,0 +1,1 @@
+"""The kernel for any alignment: cp.async or plain loads, and mma.sync."""

@@ -1,0 +1,1 @@
+"""Which tile a block works on next."""

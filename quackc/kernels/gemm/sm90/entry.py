@@ -1,0 +1,103 @@
+"""The Hopper GEMM: persistent, with one producer warpgroup and up to three that multiply."""
+
+from functools import partial
+from typing import Any
+
+from cutlass import Int32, const_expr, cute
+from cutlass.cute import arch
+
+from quackc.families.gemm.plan import Plan
+from quackc.kernels.common import barriers, tma
+from quackc.kernels.gemm.block import Block
+from quackc.kernels.gemm.epilogue import finish, staged
+from quackc.kernels.gemm.schedule import scheduler, tickets
+from quackc.kernels.gemm.sm90 import mainloop, pingpong, producer, ring
+
+
+@cute.jit
+def gemm(plan: Plan, parameters: dict[str, Any]) -> None:
+    block = Block.here(plan, parameters)
+    if block.warp == 0:
+        with arch.elect_one():
+            _set_up(block)
+    arch.mbarrier_init_fence()
+    arch.barrier()
+    if const_expr(plan.cluster > 1):
+        barriers.sync_cluster()
+
+    if block.warpgroup == plan.warpgroups:
+        if const_expr(plan.registers):
+            arch.setmaxregister_decrease(plan.registers[0])
+        if (block.warp & 3) < producer.warp_count(plan):
+            _produce(block)
+    else:
+        if const_expr(plan.registers):
+            arch.setmaxregister_increase(plan.registers[1])
+        _consume(block)
+
+    if const_expr(plan.cluster > 1):
+        barriers.sync_cluster()  # a block must outlive its peers' arrivals at its barriers
+
+
+def _set_up(block: Block) -> None:
+    plan = block.plan
+    for name, tensor_map in block.parameters.items():
+        if name.endswith(".map"):
+            tma.prefetch_map(tensor_map)
+    ring.initialise(block)
+    staged.initialise(block)
+    if plan.schedule == "pingpong":
+        pingpong.initialise(block)
+    if plan.persistence == "dynamic":
+        tickets.initialise(block, 4 * plan.warpgroups + producer.warp_count(plan))
+
+
+@cute.jit
+def _produce(block: Block) -> None:
+    plan = block.plan
+    draws = producer.leads(block) & (block.rank == 0)
+    if const_expr(plan.loads_weights_early):
+        work = scheduler.first_work(block)
+        early_stages = producer.load_weights_early(block, work)
+        arch.griddepcontrol_wait()
+    else:
+        arch.griddepcontrol_wait()
+        work, early_stages = scheduler.first_work(block), Int32(0)
+
+    slot = ring.first_slot()
+    while work.valid:
+        slot = producer.load_tiles(block, work, slot, early_stages)
+        early_stages = Int32(0)
+        if const_expr(plan.persistence == "dynamic"):
+            if draws:
+                tickets.draw(block, work.cursor.tickets)
+        work = scheduler.next_work(block, work)
+    if const_expr(plan.persistence == "dynamic"):
+        if draws:
+            tickets.retire(block)
+    if const_expr(plan.problem.gather):
+        arch.cp_async_commit_group()
+        arch.cp_async_wait_group(0)  # a thread must not exit before its copies have arrived at their barriers
+
+
+@cute.jit
+def _consume(block: Block) -> None:
+    takes_turns = block.plan.schedule == "pingpong"
+    arch.griddepcontrol_wait()
+    # Only now, so that the next kernel's early loads can overlap this kernel alone and none before it.
+    arch.griddepcontrol_launch_dependents()
+    work, slot, tiles_done = scheduler.first_work(block), ring.first_slot(), Int32(0)
+    if const_expr(takes_turns):
+        if block.warpgroup == 1:
+            work, slot = pingpong.skip(block, work, slot)
+
+    while work.valid:
+        prefetched = finish.prefetch(block, work)
+        if const_expr(takes_turns):
+            pingpong.wait_for_turn(block, tiles_done)
+        sums, slot = mainloop.multiply(block, work, slot, partial(pingpong.pass_turn, block))
+        finish.finish(block, work, sums, prefetched, tiles_done)
+        work, tiles_done = scheduler.next_work(block, work), tiles_done + 1
+        if const_expr(takes_turns):
+            work, slot = pingpong.skip(block, work, slot)
+    tma.wait_until_read(0)

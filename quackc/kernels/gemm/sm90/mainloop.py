@@ -1,0 +1,88 @@
+"""WGMMA over a work item's stages."""
+
+from collections.abc import Callable
+
+from cutlass import AddressSpace, BFloat16, Float16, Float32, cute
+from cutlass.cute.nvgpu import OperandMajorMode, warpgroup
+
+from quackc.families.gemm.plan import Feed, Plan
+from quackc.kernels.common import barriers
+from quackc.kernels.gemm.block import Block
+from quackc.kernels.gemm.schedule.work import Work, k_steps
+from quackc.kernels.gemm.sm90 import ring
+
+MMA_ROWS, MMA_K = 64, 16
+ELEMENTS = {"bf16": BFloat16, "f16": Float16}
+
+
+@cute.jit
+def multiply(
+    block: Block, work: Work, slot: ring.Slot, when_issued: Callable[[], None]
+) -> tuple[list[list[Float32]], ring.Slot]:
+    """Returns each strip's sums. One group of MMAs stays in flight while the next stage is awaited."""
+    plan = block.plan
+    tiles = _operand_tiles(block)
+    acc = cute.make_rmem_tensor(_mma(plan).partition_shape_C((plan.rows.extent, plan.columns.extent)), Float32)
+    steps = k_steps(work, plan.tile_k)
+    if steps > 0:
+        # The first step stands apart so that ptxas sees it overwrite the sums; else it keeps the last tile's alive.
+        _issue(block, acc, tiles, slot, add=False)
+        for _ in range(steps - 1, unroll=1):
+            previous, slot = slot.stage, ring.next_slot(block, slot)
+            _issue(block, acc, tiles, slot, add=True)
+            warpgroup.wait_group(1)
+            ring.release(block, previous)
+        when_issued()
+        warpgroup.wait_group(0)
+        ring.release(block, slot.stage)
+        slot = ring.next_slot(block, slot)
+    else:
+        when_issued()
+        acc.fill(0.0)
+    return _by_strip(plan, acc), slot
+
+
+def _mma(plan: Plan) -> cute.TiledMma:
+    majors = (OperandMajorMode.K if feed.k_major else OperandMajorMode.MN for feed in (plan.rows, plan.columns))
+    shape = (MMA_ROWS, plan.columns.extent, MMA_K)
+    op = warpgroup.MmaF16BF16Op(ELEMENTS[plan.problem.a.dtype], Float32, shape, warpgroup.OperandSource.SMEM, *majors)
+    return cute.make_tiled_mma(cute.make_mma_atom(op), (plan.tile_warps // 4, 1, 1))
+
+
+def _stages(block: Block, feed: Feed) -> cute.Tensor:
+    element = ELEMENTS[feed.matrix.dtype]
+    kind = warpgroup.SmemLayoutAtomKind[f"{'K' if feed.k_major else 'MN'}_SW{feed.box.pitch}"]
+    layout = cute.tile_to_shape(
+        warpgroup.make_smem_layout_atom(kind, element),
+        (feed.extent, feed.tile_k, block.plan.stages),
+        order=(0, 1, 2) if feed.k_major else (1, 0, 2),  # down a panel first, as `Feed.pieces` has it
+    )
+    start = cute.make_ptr(element, block.shared + feed.offset, AddressSpace.smem, assumed_align=1024)
+    return cute.make_tensor(cute.recast_ptr(start, layout.inner), layout.outer)
+
+
+def _operand_tiles(block: Block) -> tuple[cute.Tensor, cute.Tensor]:
+    plan = block.plan
+    mma = _mma(plan)
+    share = mma.get_slice(block.warpgroup * 128 if plan.tile_warps > 4 else 0)
+    return (
+        mma.make_fragment_A(share.partition_A(_stages(block, plan.rows))),
+        mma.make_fragment_B(share.partition_B(_stages(block, plan.columns))),
+    )
+
+
+def _issue(block: Block, acc: cute.Tensor, tiles: tuple[cute.Tensor, cute.Tensor], slot: ring.Slot, add: bool) -> None:
+    plan, stage = block.plan, slot.stage
+    mma = _mma(plan)
+    ring.wait_until_full(block, slot)
+    if plan.problem.gather:
+        barriers.fence_async_proxy()  # cp.async wrote A through the generic proxy
+    warpgroup.fence()
+    for k in range(plan.tile_k // MMA_K):
+        mma.set(warpgroup.Field.ACCUMULATE, add or k > 0)
+        cute.gemm(mma, acc, tiles[0][None, None, k, stage], tiles[1][None, None, k, stage], acc)
+    warpgroup.commit_group()
+
+
+def _by_strip(plan: Plan, acc: cute.Tensor) -> list[list[Float32]]:
+    return [[acc[index, strip, 0] for index in range(plan.columns.extent // 2)] for strip in range(plan.strips)]

@@ -1,0 +1,77 @@
+"""Filling the ring: one warp issues TMA loads, and with gather its whole warpgroup copies A."""
+
+import cutlass
+from cutlass import Boolean, Int16, Int32, const_expr, cute
+from cutlass.cute import arch
+
+from quackc.families.gemm.plan import Feed, Plan
+from quackc.kernels.common import barriers, tma
+from quackc.kernels.common.integers import select
+from quackc.kernels.gemm import thread_copy
+from quackc.kernels.gemm.block import Block
+from quackc.kernels.gemm.schedule.work import Work, begin, box_coordinates, k_steps
+from quackc.kernels.gemm.sm90 import ring
+
+
+def warp_count(plan: Plan) -> int:
+    return 4 if plan.problem.gather else 1
+
+
+def leads(block: Block) -> Boolean:
+    """Whether this is the warp that issues TMA loads."""
+    return (block.warp & 3) == 0 if warp_count(block.plan) > 1 else Boolean(True)
+
+
+@cute.jit
+def load_weights_early(block: Block, work: Work) -> Int32:
+    """Under `constant_weights`, start on B while the previous kernel runs. Returns how many stages."""
+    plan = block.plan
+    allowed = work.valid & (block.parameters["constant_weights"] != 0)
+    count = select(allowed, cutlass.min(k_steps(work, plan.tile_k), plan.stages), Int32(0))
+    for stage in range(count, unroll=1):
+        with arch.elect_one():
+            _load(block, plan.feeds[1], work, work.k_begin + stage * plan.tile_k, stage)
+    return count
+
+
+@cute.jit
+def load_tiles(block: Block, work: Work, slot: ring.Slot, early_stages: Int32) -> ring.Slot:
+    plan = block.plan
+    a, b = plan.feeds
+    for step in range(k_steps(work, plan.tile_k), unroll=1):
+        k = work.k_begin + step * plan.tile_k
+        full = ring.full_barrier(block, slot.stage)
+        ring.wait_until_empty(block, slot)
+        if leads(block):
+            with arch.elect_one():
+                barriers.arrive_expecting(full, b.stage_bytes + a.stage_bytes * (not plan.problem.gather))
+                if const_expr(not plan.problem.gather):
+                    _load(block, a, work, k, slot.stage)
+                if step >= early_stages:
+                    _load(block, b, work, k, slot.stage)
+        if const_expr(plan.problem.gather):
+            thread_copy.copy_aligned(block, a, work, k, slot.stage)
+            barriers.arrive_after_copies(full)
+        slot = ring.next_slot(block, slot)
+    return slot
+
+
+def _load(block: Block, feed: Feed, work: Work, k: Int32, stage: Int32) -> None:
+    """Load this block's part of each panel, for every block that works on the same rows of the operand."""
+    box, matrix = feed.box, feed.matrix
+    origin = {feed.axis: begin(work, feed.axis), "k": k}
+    part = block.place("n" if feed.axis == "m" else "m")
+    target = block.shared + feed.offset + stage * feed.stage_bytes + part * box.bytes
+    inner, outer = origin[matrix.inner] * matrix.scale(matrix.inner), origin[matrix.outer] + part * box.outer
+    for half, first, offset in feed.pieces():
+        at = box_coordinates(box, work, inner + first, outer, half)
+        tensor_map = block.parameters[f"{matrix.name}.map"]
+        tma.load(target + offset, tensor_map, at, ring.full_barrier(block, stage), _sharers(block, feed))
+
+
+def _sharers(block: Block, feed: Feed) -> Int16 | None:
+    if feed.sharers == 1:
+        return None
+    rows = block.plan.cluster_m  # ranks run down the cluster's rows first
+    spacing, first = (rows, block.place("m")) if feed.axis == "m" else (1, block.place("n") * rows)
+    return Int16(Int32(sum(1 << spacing * index for index in range(feed.sharers))) << first)

@@ -1,0 +1,59 @@
+"""The ring of stages between the producer and the consumers, and the barriers that guard it."""
+
+from typing import NamedTuple
+
+from cutlass import Int32
+
+from quackc.families.gemm.plan import WARPGROUP
+from quackc.kernels.common import barriers
+from quackc.kernels.common.integers import divide, select
+from quackc.kernels.gemm.block import Block
+
+
+class Slot(NamedTuple):
+    stage: Int32
+    phase: Int32
+
+
+def initialise(block: Block) -> None:
+    plan = block.plan
+    fillers = 1 + WARPGROUP * plan.problem.gather
+    for stage in range(plan.stages):
+        barriers.initialise(full_barrier(block, stage), fillers)
+        # A stage is multicast into, so it is free only when every block of the cluster has read its own.
+        barriers.initialise(block.barrier(plan.barriers.empty, stage), plan.tile_warps * plan.cluster)
+
+
+def first_slot() -> Slot:
+    return Slot(Int32(0), Int32(0))
+
+
+def next_slot(block: Block, slot: Slot) -> Slot:
+    wraps = slot.stage == block.plan.stages - 1
+    return Slot(select(wraps, Int32(0), slot.stage + 1), select(wraps, slot.phase ^ 1, slot.phase))
+
+
+def skip_slots(block: Block, slot: Slot, count: Int32) -> Slot:
+    laps, stage = divide(slot.stage + count, block.plan.stages)
+    return Slot(stage, slot.phase ^ (laps & 1))
+
+
+def full_barrier(block: Block, stage: Int32 | int) -> Int32:
+    return block.barrier(block.plan.barriers.full, stage)
+
+
+def wait_until_full(block: Block, slot: Slot) -> None:
+    barriers.wait(full_barrier(block, slot.stage), slot.phase)
+
+
+def wait_until_empty(block: Block, slot: Slot) -> None:
+    barriers.wait(block.barrier(block.plan.barriers.empty, slot.stage), slot.phase ^ 1)
+
+
+def release(block: Block, stage: Int32) -> None:
+    plan = block.plan
+    empty = block.barrier(plan.barriers.empty, stage)
+    if plan.cluster > 1:
+        barriers.arrive_in_block(empty, block.lane & (plan.cluster - 1), block.lane < plan.cluster)
+    else:
+        barriers.arrive(empty, block.lane == 0)
