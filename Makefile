@@ -27,7 +27,7 @@ $(BIN)/pip:
 	$(PYTHON) -m venv $(VENV)
 
 # An editable install compiles the launcher in place, so it is repeated when the C sources change.
-$(INSTALLED): pyproject.toml setup.py $(wildcard quackc/runtime/csrc/*) | $(BIN)/pip
+$(INSTALLED): pyproject.toml setup.py $(shell find quackc/runtime/csrc -type f) | $(BIN)/pip
 	$(BIN)/pip install --disable-pip-version-check --quiet --editable '.[dev]'
 	touch $@
 

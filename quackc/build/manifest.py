@@ -1,11 +1,11 @@
 """Making a manifest: equal inputs give equal bytes, laid out so that a diff reads well."""
 
 import hashlib
-import importlib.metadata
 import json
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from quackc import __version__
 from quackc.build.bundle import cubin_path
 from quackc.build.cache import Binary
 from quackc.model.family import Variant, spelled
@@ -24,7 +24,7 @@ def make_manifest(
     return {
         "format_version": FORMAT_VERSION,
         "name": name,
-        "toolchain": {"quackc": importlib.metadata.version("quackc"), **dsl, "cuda": f"{major}.{minor}"},
+        "toolchain": {"quackc": __version__, **dsl, "cuda": f"{major}.{minor}"},
         "least_driver": _LEAST_DRIVER[major],
         "ops": [_as_json(ops[op]) for op in sorted(ops)],
         "variants": [_entry(variant, binaries[variant.id], records) for variant in variants],

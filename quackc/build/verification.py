@@ -1,6 +1,6 @@
 """Whether a bundle is what its manifest says, as far as that can be told without a GPU."""
 
-import hashlib
+import os
 from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,6 +12,7 @@ from quackc.model.errors import BadCall, QuackcError
 from quackc.model.manifest import read_manifest
 from quackc.model.targets import TARGETS
 from quackc.runtime import validate
+from quackc.runtime.cubins import read_cubin
 
 
 @dataclass(frozen=True)
@@ -47,21 +48,10 @@ def verify_bundle(folder: Path) -> tuple[int, list[Fault]]:
 def _verify_entry(folder: Path, entry: Entry, contents: Contents) -> None:
     if entry.arch not in TARGETS:
         raise QuackcError(f"its arch {entry.arch} is unknown to this quackc")
-    resources = audit(_read_cubin(folder, entry), entry.id, entry.recipe, TARGETS[entry.arch])
+    cubin = read_cubin(os.path.realpath(folder), entry.cubin, entry.sha256)
+    resources = audit(cubin, entry.id, entry.recipe, TARGETS[entry.arch])
     for name, stated in entry.resources.model_dump().items():
         if resources.get(name, stated) != stated:
             raise QuackcError(f"its entry gives {name} as {stated}, but the cubin and the recipe as {resources[name]}")
     if resources["cuda"] // 1000 > contents.least_driver.cuda // 1000:
         raise QuackcError("the cubin needs a newer driver than least_driver says")
-
-
-def _read_cubin(folder: Path, entry: Entry) -> bytes:
-    path = Path(entry.cubin)
-    if path.is_absolute() or ".." in path.parts:
-        raise QuackcError(f"the path {entry.cubin} leaves the bundle")
-    if not (folder / path).is_file():
-        raise QuackcError(f"{entry.cubin} is missing")
-    cubin = (folder / path).read_bytes()
-    if hashlib.sha256(cubin).hexdigest() != entry.sha256:
-        raise QuackcError(f"{entry.cubin} does not have the SHA-256 in the manifest")
-    return cubin

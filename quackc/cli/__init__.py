@@ -6,6 +6,7 @@ from typing import Any, NoReturn
 
 import click
 
+from quackc import __version__
 from quackc.model.errors import BadCall, QuackcError
 
 # Listed here so that neither `--help` nor one command needs another command's dependencies.
@@ -59,6 +60,6 @@ def _fail(ctx: click.Context, message: str, status: int) -> NoReturn:
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
-@click.version_option(package_name="quackc", prog_name="quackc")
+@click.version_option(__version__, prog_name="quackc")
 def main() -> None:
     """Compile GPU kernels ahead of time: a YAML spec in, cubins and a manifest out."""

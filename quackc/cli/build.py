@@ -22,6 +22,7 @@ from quackc.families import FAMILIES
 from quackc.model.errors import BadCall
 from quackc.model.family import spelled
 from quackc.model.records import read_records, records_path
+from quackc.runtime import validate
 from quackc.spec import Expansion, Skip, SpecError, load_spec
 
 _PATH = click.Path(path_type=Path)
@@ -123,8 +124,6 @@ def _read_orders(specs: Sequence[Path], output: Path | None) -> list[_Order]:
 
 
 def _build(order: _Order, cache: Cache, jobs: int, timeout: int) -> dict[str, Any]:
-    from quackc.runtime import validate
-
     name, variants = order.expansion.name, order.expansion.variants
     records = read_records(records_path(order.spec.parent, name))
     dsl = dsl_versions()
