@@ -1,0 +1,117 @@
+"""Which calls `quackc check` makes of a gemm op."""
+
+import math
+from collections.abc import Iterator
+
+import torch
+
+from quackc.families.gemm.op import problem_of
+from quackc.families.gemm.problem import Problem
+from quackc.families.gemm.reference.making import Draft, make_case
+from quackc.model.cases import Case
+from quackc.model.signature import Op
+
+LARGEST_TILE = 256
+WAVES = 3.3  # of the largest tile, so that some blocks get an odd number of tiles and some an even one
+
+
+def cases(op: Op, device: torch.device, processors: int, quick: bool) -> Iterator[Case]:
+    problem = problem_of(op.options)
+    if quick:
+        drafts = list(_few(problem))
+    else:
+        drafts = [*_shapes(), _waves(problem, processors), *_layouts(problem), *_groups(problem), *_values(problem)]
+    for number, draft in enumerate(drafts):
+        yield make_case(op, draft, number, device)
+
+
+def _few(problem: Problem) -> Iterator[Draft]:
+    yield Draft("a single row", 1, 24, 8)
+    yield Draft("ragged tiles", 136, 264, 72, layout="packed", permuted=problem.grouped)
+    yield Draft("odd sizes", 67, 35, 41, layout="packed", unaligned=True)
+
+
+def _shapes() -> Iterator[Draft]:
+    """The simplest come first, since a variant's first failure is the one that its record keeps."""
+    yield Draft("whole tiles", 256, 256, 128, layout="packed")
+    yield Draft("whole clusters", 512, 768, 256, layout="packed")
+    yield Draft("a single row", 1, 264, 136)
+    yield Draft("a single element", 1, 1, 1)
+    yield Draft("less than a tile", 7, 24, 8)
+    yield Draft("just short of a small tile", 63, 63, 31)
+    yield Draft("just short of a large tile", 255, 255, 127)
+    yield Draft("just past a small tile", 65, 129, 65)
+    yield Draft("just past a large tile", 257, 257, 129)
+    yield Draft("just past a cluster", 1025, 513, 200)
+    yield Draft("K far longer than the ring", 136, 264, 5403)
+    yield Draft("K = 0", 130, 136, 0)
+    yield Draft("M = 0", 0, 136, 64)
+    yield Draft("N = 0", 72, 0, 64)
+    yield Draft("raster_m", 1100, 776, 40, keywords={"raster_m": 2})
+    yield Draft("raster_n", 600, 1288, 40, keywords={"raster_n": 2})
+    yield Draft("a raster band wider than the output", 300, 264, 40, keywords={"raster_m": 1000})
+    yield Draft("constant weights, short K", 300, 264, 72, keywords={"constant_weights": True})
+    yield Draft("constant weights, long K", 16, 520, 2248, keywords={"constant_weights": True})
+
+
+def _waves(problem: Problem, processors: int) -> Draft:
+    count = 3 if problem.batched or problem.varlen == "k" else 1
+    side = math.ceil(math.sqrt(WAVES * processors / count)) * LARGEST_TILE
+    columns = side // 2 if problem.epilogue.paired_acc else side
+    return Draft("several waves", side - 19, columns - 24, 200, keywords={"constant_weights": True})
+
+
+def _layouts(problem: Problem) -> Iterator[Draft]:
+    yield Draft("column slices", 133, 200, 152, layout="sliced")
+    yield Draft("outputs left to the library", 136, 264, 72, layout="packed", allocates=True)
+    yield Draft("odd sizes", 131, 261, 77, layout="packed", unaligned=True)
+    yield Draft("odd strides", 136, 136, 72, layout="odd", unaligned=True)
+    yield Draft("odd sizes in padded rows", 67, 133, 205, unaligned=True)
+    for matrix in (problem.a, problem.b, *problem.outputs, *problem.tiles):
+        yield Draft(f"an unaligned {matrix.name}", 136, 136, 200, layouts={matrix.name: "shifted"}, unaligned=True)
+    if problem.vectors:
+        yield Draft("strided vectors", 133, 200, 72, layouts={vector.name: "strided" for vector in problem.vectors})
+    for tile in problem.tiles:
+        for output in problem.outputs:
+            if (tile.dtype, tile.inner, tile.pairing) == (output.dtype, output.inner, output.pairing):
+                yield Draft(f"{tile.name} is {output.name}", 300, 520, 72, aliases={output.name: tile.name})
+
+
+def _groups(problem: Problem) -> Iterator[Draft]:
+    stacked_vectors = tuple(vector.name for vector in problem.vectors if vector.stacked)
+    if problem.grouped:
+        yield Draft("permuted batches", 140, 136, 200, permuted=True)
+    if stacked_vectors:
+        yield Draft("vectors with no batch axis", 140, 136, 72, unbatched=stacked_vectors)
+        yield Draft("vectors with batch stride 0", 140, 136, 72, shared=stacked_vectors)
+    if problem.batched:
+        yield Draft("one batch", 140, 136, 72, batches=1)
+        yield Draft("no batches", 140, 136, 72, batches=0)
+        yield Draft("many batches", 20, 40, 24, batches=150, permuted=True)
+        yield Draft("a with batch stride 0", 140, 136, 72, shared=("a",))
+        yield Draft("b with batch stride 0", 140, 136, 72, shared=("b",))
+        yield Draft("b with no batch axis", 140, 136, 72, unbatched=("b",))
+    if problem.varlen:
+        many = tuple(group * 37 % 23 * (group % 5 != 2) for group in range(131))
+        yield Draft("one group", 140, 136, 72, groups=(200,))
+        yield Draft("empty and tiny groups", 140, 136, 72, groups=(0, 1, 0, 0, 129, 7, 0, 0))
+        yield Draft("only empty groups", 140, 136, 72, groups=(0, 0, 0), outside=(8, 30))
+        yield Draft("groups at tile edges", 72, 136, 72, groups=(64, 128, 256, 63, 65, 127, 129, 255, 257, 513))
+        yield Draft("groups that cover part of the axis", 140, 136, 72, groups=(70, 0, 3, 150), outside=(13, 301))
+        yield Draft("many groups", 40, 72, 40, groups=many)
+        yield Draft("many permuted groups", 40, 72, 40, groups=many, outside=(5, 9), permuted=True)
+    if problem.gather:
+        yield Draft("a short source", 300, 136, 200, source=5)
+
+
+def _values(problem: Problem) -> Iterator[Draft]:
+    yield Draft("full-precision values", 200, 264, 136, exact=False)
+    yield Draft("one NaN in a", 140, 136, 72, nan_in_a=True)
+    steps = (node for output in problem.epilogue.outputs for node in output.value.steps())
+    scalings = {tuple(str(argument.value) for argument in node.arguments) for node in steps if node.op == "scale"}
+    for scalar, tile in sorted(scalings):
+        for on_device in False, True:
+            name = f"{scalar} = 0{' on the device' * on_device} and {tile} is NaN"
+            yield Draft(name, 140, 136, 72, keywords={scalar: 0.0}, all_nan=(tile,), on_device=on_device)
+    if problem.stochastic:
+        yield Draft("random rounding", 520, 520, 40, exact=False, on_device=True, seeded=True)

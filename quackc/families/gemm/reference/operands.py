@@ -1,0 +1,54 @@
+"""Random operands for a gemm op."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import torch
+
+from quackc.families.gemm.problem import Problem
+from quackc.model.dtypes import DTYPES
+from quackc.model.signature import Op, Tensor
+
+SPREAD = 3.0  # of what an epilogue sees: wide enough to pass swiglu_oai's limit, without saturating the rest
+
+
+def torch_dtype(name: str) -> torch.dtype:
+    dtype: torch.dtype = getattr(torch, DTYPES[name].long_name)
+    return dtype
+
+
+def axis_sizes(problem: Problem, m: int, columns: int, k: int) -> dict[str, int]:
+    """The signature's axes, where a gate and its up value are one column."""
+    n = columns * 2 if problem.epilogue.paired_acc else columns
+    return {"m": m, "n": n, "k": k, "half_n": n // 2, "twice_n": n * 2}
+
+
+@dataclass(frozen=True)
+class Sampler:
+    sizes: Mapping[str, int]
+    generator: torch.Generator
+    exact: bool  # A and B hold -1, 0 and 1, times a power of two, and the rest eighths, so that sums are exact
+    depth: int  # terms in a typical sum
+
+    def tensor(self, tensor: Tensor, dtype: str) -> torch.Tensor:
+        shape = [self.sizes[axis] for axis in tensor.axes]
+        values = torch.randn(shape, generator=self.generator, device=self.generator.device)
+        if tensor.name not in ("a", "b"):
+            values *= SPREAD
+            values = (values * 8).round().clamp(-127, 127) / 8 if self.exact else values
+        elif self.exact:
+            values = values.round().clamp(-1, 1)
+        if tensor.name == "b":
+            values *= 2.0 ** round(math.log2(SPREAD / math.sqrt(max(self.depth, 1))))
+        return values.to(torch_dtype(dtype))
+
+
+def scalars(problem: Problem) -> dict[str, float]:
+    """All different, so that a mix-up shows, and exact in f32."""
+    return {name: 0.75 + 0.5 * place for place, name in enumerate(problem.scalars)}
+
+
+def sampled(op: Op) -> list[Tensor]:
+    """The tensors whose values a call reads, but for offsets and indices."""
+    return [tensor for tensor in op.tensors if tensor.role != "output" and not tensor.contents]

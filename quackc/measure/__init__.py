@@ -1,0 +1,1 @@
+"""Checking and timing bundles on a GPU."""

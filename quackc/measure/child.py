@@ -1,0 +1,77 @@
+"""The child's side of a check. Importing this does not import torch, which the parent has no use for."""
+
+import os
+import signal
+import traceback
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from multiprocessing.connection import Connection
+from pathlib import Path
+from typing import Any, Protocol
+
+from quackc.measure.gpu import Gpu, find_gpu
+from quackc.measure.verdicts import Failure, Step
+from quackc.model.errors import QuackcError
+from quackc.model.manifest import read_manifest
+
+
+class Checks(Protocol):
+    gpu: Gpu
+
+    def prepare(self, variant: dict[str, Any]) -> None: ...
+
+    def check(self, variant: dict[str, Any]) -> Iterator[Step | Failure]: ...
+
+
+@dataclass(frozen=True)
+class Done:
+    """The variant has been through every case."""
+
+
+@dataclass(frozen=True)
+class Broken:
+    """The child's last words."""
+
+    reason: str
+
+
+def open_bundle(bundle: Path, quick: bool) -> Checks:
+    if quick:  # a memory checker knows a tensor's bounds only if it is an allocation of its own
+        os.environ["PYTORCH_NO_CUDA_MEMORY_CACHING"] = "1"
+    manifest = read_manifest(bundle)
+    gpu = find_gpu(manifest["least_driver"])
+
+    from quackc.measure.checker import Checker
+    from quackc.runtime import load
+
+    return Checker(load(bundle), manifest, gpu, quick)
+
+
+def serve(parent: Connection, start: Callable[[], Checks]) -> None:
+    """Say which GPU this is, then check each variant that the parent sends, until it hangs up."""
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent stops its children itself
+    os.dup2(2, 1)  # stdout is for the report
+    try:
+        checks = start()
+        parent.send(checks.gpu)
+        while True:
+            variant = parent.recv()
+            checks.prepare(variant)
+            for event in checks.check(variant):
+                parent.send(event)
+            parent.send(Done())
+    except (EOFError, ConnectionError):
+        return
+    except Exception as error:  # a CUDA fault spoils the context for good, so only a new process can go on
+        parent.send(Broken(_describe(error)))
+        os._exit(1)
+
+
+def _describe(error: Exception) -> str:
+    if isinstance(error, QuackcError):
+        return str(error)
+    headline = str(error).strip().partition("\n")[0]
+    if "CUDA" in headline:
+        return headline
+    origin = traceback.extract_tb(error.__traceback__)[-1]
+    return f"{type(error).__name__}: {headline} ({Path(origin.filename).name}:{origin.lineno})"

@@ -1,0 +1,73 @@
+import json
+import sys
+from pathlib import Path
+
+import pytest
+from click.testing import CliRunner
+from scripted import Scripted, variant
+
+from quackc.cli import main
+from quackc.measure.gpu import find_gpu
+from quackc.model.errors import QuackcError
+from quackc.model.records import read_records, record_for, write_records
+
+
+@pytest.fixture
+def check(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("quackc.cli.check.open_bundle", Scripted)
+
+    def run(variants, *arguments):
+        Path("manifest.json").write_text(json.dumps({"format_version": 1, "name": "demo", "variants": variants}))
+        return CliRunner().invoke(main, ["check", ".", *arguments], catch_exceptions=False)
+
+    return run
+
+
+def test_results_are_merged_into_the_records_beside_the_spec(check):
+    path = Path("specs/demo.checks.json")
+    path.parent.mkdir()
+    Path("specs/demo.yaml").touch()
+    old = {"recipe": "0", "passed": False, "gpu": "Old"}
+    write_records(path, {"stale": {"variant": "good", **old}, "kept": {"variant": "elsewhere", **old}})
+
+    result = check([variant("good"), variant("wrong"), variant("newer", arch="sm_100a")])
+
+    assert result.exit_code == 1
+    assert "FAILED wrong" in result.stdout
+    assert f"{path}; the next build of specs/demo.yaml" in result.stderr
+    records = read_records(path)
+    assert set(records) == {"kept", "hash of good", "hash of wrong"}
+    assert record_for(variant("good"), records)["passed"]
+    assert record_for(variant("wrong"), records)["failure"] == "first case: out[0, 0] is 1, expected 2"
+
+
+def test_only_and_json(check):
+    result = check([variant("good"), variant("wrong")], "--only", "go*", "--json")
+    report = json.loads(result.stdout)
+    assert result.exit_code == 0
+    assert [(entry["id"], entry["status"]) for entry in report["variants"]] == [("good", "passed")]
+    assert report["records"] == "demo.checks.json"
+
+
+@pytest.mark.parametrize(("arch", "options", "status"), [("sm_90a", ["--quick"], 0), ("sm_100a", [], 1)])
+def test_a_run_that_proves_nothing_records_nothing(check, arch, options, status):
+    assert check([variant("good", arch=arch)], *options).exit_code == status
+    assert not list(Path().glob("*.checks.json"))
+
+
+@pytest.mark.parametrize("options", [["--only", "other*"], ["--record", "no/such.json"], ["--quick", "--record", "r"]])
+def test_a_bad_call_exits_with_2(check, options):
+    assert check([variant("good")], *options).exit_code == 2
+
+
+def test_it_says_when_torch_is_missing(monkeypatch):
+    monkeypatch.setitem(sys.modules, "torch", None)
+    with pytest.raises(QuackcError, match=r"needs torch.*pip install"):
+        find_gpu({})
+
+
+def test_it_says_when_there_is_no_gpu(monkeypatch):
+    monkeypatch.setattr(pytest.importorskip("torch").cuda, "is_available", lambda: False)
+    with pytest.raises(QuackcError, match="needs an NVIDIA GPU"):
+        find_gpu({})
