@@ -1,0 +1,22 @@
+"""An ahead-of-time compiler of GPU kernels, and the loader of the bundles that it builds."""
+
+import os
+from typing import TYPE_CHECKING
+
+from quackc.model.errors import QuackcError
+
+if TYPE_CHECKING:
+    from quackc.runtime import Library
+
+__version__ = "0.1.0"
+__all__ = ["QuackcError", "__version__", "load"]
+
+
+def load(path: str | os.PathLike[str], *, debug: bool = False) -> "Library":
+    """Open a bundle. This reads only its manifest, and makes no CUDA call.
+
+    With `debug`, each call first copies its offsets and indices to the host and checks them.
+    """
+    from quackc.runtime import Library  # here, so that the compiler's processes do not load the extension
+
+    return Library(path, debug=debug)

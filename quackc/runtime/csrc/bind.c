@@ -1,0 +1,309 @@
+/* From the arguments of a call that matches an op, to the inputs of that op's formulas. */
+#include <inttypes.h>
+#include <math.h>
+#include <string.h>
+
+#include "plan.h"
+
+enum { MAX_ALIGNMENT = 16 };
+
+/* Stands for an output that is still to be allocated: not null, and as aligned as any allocator's. */
+static const int64_t FUTURE_ADDRESS = 256;
+
+typedef struct {
+    qk_call *call;
+    const qk_op *op;
+    qk_misfit *misfit;
+    int64_t *extents;                              /* the axes' registers */
+    int8_t bound_by[QK_MAX_AXES];                  /* an operand, or -1 */
+    int64_t sizes[QK_MAX_OPERANDS][QK_MAX_RANK];   /* what each tensor has; -1 for an axis that it leaves out */
+    int shaped;                                    /* the first operand with several leading dimensions, or -1 */
+} binding;
+
+static const char *keyword_of(const binding *b, int operand) { return b->call->form->shown[operand].keyword; }
+
+static qk_phrase shape_of(const binding *b, int operand) {
+    const qk_tensor *tensor = qk_given_tensor(b->call, operand);
+    return qk_tuple(tensor->sizes, tensor->rank);
+}
+
+QK_PRINTF(3) static bool refuse(const binding *b, const char *keyword, const char *format, ...) {
+    if (!qk_blame(b->misfit, QK_AT_VALUES, keyword)) return false;
+    qk_fail(b->misfit->error, QK_BAD_CALL, "%s ", keyword);
+    va_list values;
+    va_start(values, format);
+    qk_append_list(b->misfit->error, format, values);
+    va_end(values);
+    return false;
+}
+
+/* ---- Folding ---- */
+
+static bool fold(const binding *b, int operand, int leading, int64_t *size, int64_t *stride) {
+    const qk_tensor *tensor = qk_given_tensor(b->call, operand);
+    bool is_empty = b->call->spans[b->call->given[operand]] == 0;
+    *size = 1;
+    *stride = 0;
+    for (int i = 0; i < leading; i++)
+        if (tensor->sizes[i] == 0) *size = 0;
+    for (int i = leading - 1; i >= 0; i--) {
+        if (tensor->sizes[i] == 1) continue;
+        if (*size == 1) *stride = tensor->strides[i];
+        else if (!is_empty && tensor->strides[i] != *size * *stride)
+            return refuse(b, keyword_of(b, operand),
+                          "has shape %s and strides %s, so its leading dimensions do not collapse to one stride. "
+                          "Make it contiguous.", shape_of(b, operand).text, qk_tuple(tensor->strides, tensor->rank).text);
+        *size *= tensor->sizes[i];
+        if (*size > INT32_MAX)
+            return refuse(b, keyword_of(b, operand), "has shape %s; its leading sizes together must be below 2^31.",
+                          shape_of(b, operand).text);
+    }
+    return true;
+}
+
+static bool check_leading_shape(binding *b, int operand, int leading) {
+    if (b->shaped < 0) b->shaped = operand;
+    const qk_tensor *first = qk_given_tensor(b->call, b->shaped), *tensor = qk_given_tensor(b->call, operand);
+    if (leading == qk_leading_count(&b->op->operands[b->shaped], first) &&
+        !memcmp(first->sizes, tensor->sizes, (size_t)leading * sizeof(int64_t)))
+        return true;
+    return refuse(b, keyword_of(b, operand), "has shape %s and %s has %s; their leading dimensions must be the same.",
+                  shape_of(b, operand).text, keyword_of(b, b->shaped), shape_of(b, b->shaped).text);
+}
+
+/* ---- Operands that were given ---- */
+
+/* Normalises the strides, which frameworks make up for an axis of one element, and finds the alignment. */
+static void settle_layout(const qk_operand *operand, const int64_t *sizes, bool is_empty, int64_t *inputs) {
+    uint64_t bits = (uint64_t)inputs[QK_ADDRESS] | MAX_ALIGNMENT;
+    uint64_t bytes = qk_dtype_bytes((uint16_t)inputs[QK_DTYPE]);
+    for (int i = 0; i < operand->rank; i++) {
+        int64_t *stride = &inputs[QK_STRIDES + i];
+        if (i == operand->contiguous) *stride = sizes[i] >= 0;
+        else if (sizes[i] <= 1) *stride = 0;
+        else bits |= (uint64_t)*stride * bytes;
+    }
+    inputs[QK_ALIGNMENT] = is_empty ? MAX_ALIGNMENT : (int64_t)(bits & -bits);
+}
+
+static bool bind_tensor(binding *b, int index, const qk_tensor *tensor) {
+    const qk_operand *operand = &b->op->operands[index];
+    const qk_shown *shown = &b->call->form->shown[index];
+    int64_t *inputs = b->call->registers + operand->inputs, *strides = inputs + QK_STRIDES, *sizes = b->sizes[index];
+    int leading = qk_leading_count(operand, tensor);
+    for (int i = leading != 1; i < operand->rank; i++) {
+        sizes[shown->order[i]] = tensor->sizes[i + leading - 1];
+        strides[shown->order[i]] = tensor->strides[i + leading - 1];
+    }
+    if (leading == 0 && operand->broadcast) {
+        sizes[shown->order[0]] = -1;
+    } else if (leading != 1) {
+        if (!fold(b, index, leading, &sizes[shown->order[0]], &strides[shown->order[0]])) return false;
+        if (!check_leading_shape(b, index, leading)) return false;
+    }
+    for (int i = 0; i < operand->rank; i++) {
+        int axis = operand->axes[i];
+        if (sizes[i] < 0 || b->bound_by[axis] >= 0 || axis >= b->op->free_axis_count) continue;
+        b->extents[axis] = sizes[i];
+        b->bound_by[axis] = (int8_t)index;
+    }
+    inputs[QK_ADDRESS] = (int64_t)tensor->address;
+    inputs[QK_DTYPE] = tensor->dtype;
+    settle_layout(operand, sizes, b->call->spans[b->call->given[index]] == 0, inputs);
+    return true;
+}
+
+static bool bind_scalar(const binding *b, int index, const qk_argument *argument) {
+    const qk_operand *scalar = &b->op->operands[index];
+    int64_t *inputs = b->call->registers + scalar->inputs;
+    if (argument->kind == QK_TENSOR) {
+        inputs[QK_ADDRESS] = (int64_t)argument->tensor.address;
+    } else if (scalar->dtypes[0] == QK_I64) {
+        inputs[QK_VALUE] = argument->integer;
+    } else {
+        float value = argument->kind == QK_REAL ? (float)argument->real : (float)argument->integer;
+        if (isinf(value) && !isinf(argument->real))
+            return refuse(b, keyword_of(b, index), "is %g, which does not fit in f32.", argument->real);
+        uint32_t bits;
+        memcpy(&bits, &value, sizeof bits);
+        inputs[QK_VALUE] = bits;
+    }
+    return true;
+}
+
+static bool bind_operand(binding *b, int index) {
+    const qk_operand *operand = &b->op->operands[index];
+    int64_t *inputs = b->call->registers + operand->inputs;
+    if (b->call->given[index] < 0) {
+        inputs[QK_VALUE] = operand->default_value;
+        inputs[QK_ALIGNMENT] = MAX_ALIGNMENT;
+        return true;
+    }
+    const qk_argument *argument = &b->call->arguments[b->call->given[index]];
+    return operand->role == QK_SCALAR ? bind_scalar(b, index, argument) : bind_tensor(b, index, &argument->tensor);
+}
+
+/* ---- Extents ---- */
+
+static bool derive_axes(const binding *b) {
+    const qk_op *op = b->op;
+    qk_run(&op->derive, b->call->registers);
+    for (int axis = op->free_axis_count; axis < op->axis_count; axis++) {
+        int64_t extent = b->extents[axis] = b->call->registers[op->derived[axis]];
+        if (extent >= 0 && extent <= INT32_MAX) continue;
+        refuse(b, op->axes[axis], "comes to %" PRId64 ", and must be at least 0 and below 2^31", extent);
+        qk_append_inputs(b->call, &op->derive, op->derived[axis], b->misfit->error);
+        qk_append(b->misfit->error, ".");
+        return false;
+    }
+    return true;
+}
+
+static bool refuse_extent(const binding *b, int operand, int axis, int64_t size) {
+    const char *name = b->op->axes[axis];
+    qk_error *error = b->misfit->error;
+    refuse(b, keyword_of(b, operand), "has shape %s, read as %s, so %s = %" PRId64 "; but ", shape_of(b, operand).text,
+           qk_describe_axes(b->call->form, operand).text, name, size);
+    int source = b->bound_by[axis];
+    if (source >= 0) {
+        qk_append(error, "%s has shape %s, so %s = %" PRId64 ".", keyword_of(b, source), shape_of(b, source).text, name,
+                  b->extents[axis]);
+    } else {
+        qk_append(error, "it must be %" PRId64, b->extents[axis]);
+        qk_append_inputs(b->call, &b->op->derive, b->op->derived[axis], error);
+        qk_append(error, ".");
+    }
+    return false;
+}
+
+static bool compare_extents(const binding *b, int index) {
+    const qk_operand *operand = &b->op->operands[index];
+    for (int i = 0; i < operand->rank; i++) {
+        int64_t size = b->sizes[index][i];
+        if (size >= 0 && size != b->extents[operand->axes[i]]) return refuse_extent(b, index, operand->axes[i], size);
+    }
+    return true;
+}
+
+/* ---- Outputs that were left out ---- */
+
+/* Dense, with the contiguous axis innermost and the others in the order shown. False if that overflows. */
+static bool dense_strides(const qk_operand *operand, const qk_shown *shown, const int64_t *extents, int64_t *strides) {
+    int64_t step = 1;
+    if (operand->contiguous >= 0) {
+        strides[operand->contiguous] = 1;
+        if (extents[operand->axes[operand->contiguous]]) step = extents[operand->axes[operand->contiguous]];
+    }
+    for (int i = operand->rank - 1; i >= 0; i--) {
+        int own = shown->order[i];
+        if (own == operand->contiguous) continue;
+        strides[own] = step;
+        int64_t extent = extents[operand->axes[own]];
+        if (extent && __builtin_mul_overflow(step, extent, &step)) return false;
+    }
+    return true;
+}
+
+static bool foresee_output(binding *b, int index) {
+    const qk_operand *operand = &b->op->operands[index];
+    int64_t *inputs = b->call->registers + operand->inputs, *sizes = b->sizes[index];
+    bool is_empty = false;
+    for (int i = 0; i < operand->rank; i++) {
+        int axis = operand->axes[i];
+        if (axis < b->op->free_axis_count && b->bound_by[axis] < 0)
+            return refuse(b, keyword_of(b, index), "must be given, because no other argument tells the size of %s.",
+                          b->op->axes[axis]);
+        sizes[i] = b->extents[axis];
+        is_empty |= sizes[i] == 0;
+    }
+    if (!dense_strides(operand, &b->call->form->shown[index], b->extents, inputs + QK_STRIDES))
+        return refuse(b, keyword_of(b, index), "would have shape %s, which is too large.",
+                      qk_tuple(sizes, operand->rank).text);
+    inputs[QK_ADDRESS] = is_empty ? 0 : FUTURE_ADDRESS;
+    inputs[QK_DTYPE] = operand->dtypes[0];
+    settle_layout(operand, sizes, is_empty, inputs);
+    return true;
+}
+
+/* The leading dimensions that an allocated output's folded axis unfolds into. NULL leaves it flat. */
+static const int64_t *leading_shape(const qk_call *call, int *count) {
+    const qk_form *form = call->form;
+    if (form->positional_count == 0) return NULL;
+    int first = form->positional[0];
+    const qk_operand *operand = &form->op->operands[first];
+    const qk_tensor *tensor = qk_given_tensor(call, first);
+    if (!tensor || !form->shown[first].folded || (operand->broadcast && tensor->rank < operand->rank)) return NULL;
+    *count = qk_leading_count(operand, tensor);
+    return tensor->sizes;
+}
+
+void qk_output_layout(const qk_call *call, int output, qk_tensor *layout) {
+    int index = call->form->op->outputs[output];
+    const qk_operand *operand = &call->form->op->operands[index];
+    const qk_shown *shown = &call->form->shown[index];
+    const int64_t *extents = call->registers + QK_FIRST_AXIS;
+    int64_t strides[QK_MAX_RANK] = {0};
+    dense_strides(operand, shown, extents, strides);
+    *layout = (qk_tensor){.device_type = QK_DEVICE_CUDA, .device = call->device, .dtype = operand->dtypes[0]};
+
+    int leading = 0;
+    const int64_t *shape = shown->folded ? leading_shape(call, &leading) : NULL;
+    bool unfolds = shape && leading + operand->rank - 1 <= QK_MAX_DIMENSIONS;
+    if (unfolds) {
+        uint64_t step = (uint64_t)strides[shown->order[0]];
+        for (int i = leading - 1; i >= 0; i--) {
+            layout->sizes[i] = shape[i];
+            layout->strides[i] = (int64_t)step;
+            if (shape[i]) step *= (uint64_t)shape[i];
+        }
+        layout->rank = leading;
+    }
+    for (int i = unfolds; i < operand->rank; i++) {
+        layout->sizes[layout->rank] = extents[operand->axes[shown->order[i]]];
+        layout->strides[layout->rank++] = strides[shown->order[i]];
+    }
+}
+
+/* ---- The whole ---- */
+
+static bool keeps_rules(const binding *b) {
+    const qk_op *op = b->op;
+    qk_run(&op->check, b->call->registers);
+    for (const qk_rule *rule = op->rules.items; rule < op->rules.items + op->rules.count; rule++)
+        if (!b->call->registers[rule->holds] && qk_blame(b->misfit, QK_AT_RULES, ""))
+            qk_explain_rule(b->call, &op->check, rule, b->misfit->error);
+    return !b->misfit->faults;
+}
+
+static bool every_output_is_empty(const binding *b) {
+    for (int i = 0; i < b->op->output_count; i++) {
+        const qk_operand *output = &b->op->operands[b->op->outputs[i]];
+        bool is_empty = false;
+        for (int j = 0; j < output->rank; j++) is_empty |= b->extents[output->axes[j]] == 0;
+        if (!is_empty) return false;
+    }
+    return true;
+}
+
+bool qk_bind(qk_call *call, qk_misfit *misfit) {
+    const qk_op *op = call->form->op;
+    binding b; /* too large to clear on every call */
+    b.call = call;
+    b.op = op;
+    b.misfit = misfit;
+    b.extents = call->registers + QK_FIRST_AXIS;
+    b.shaped = -1;
+    memset(b.bound_by, -1, sizeof b.bound_by);
+    memset(call->registers, 0, (size_t)op->input_count * sizeof(int64_t));
+    call->registers[QK_SM_COUNT] = call->gpu->sm_count;
+
+    for (int i = 0; i < op->operand_count; i++)
+        if (!bind_operand(&b, i)) return false;
+    if (!derive_axes(&b)) return false;
+    for (int i = 0; i < op->operand_count; i++) {
+        if (call->given[i] >= 0 && !compare_extents(&b, i)) return false;
+        if (call->given[i] < 0 && op->operands[i].role == QK_OUTPUT && !foresee_output(&b, i)) return false;
+    }
+    call->idle = every_output_is_empty(&b);
+    return keeps_rules(&b);
+}

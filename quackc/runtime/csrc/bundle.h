@@ -1,0 +1,185 @@
+/* A bundle as the launcher holds it. quackc/model/signature.py and recipe.py say what the fields mean.
+ * Everything is constant once it has been read, except the atomic fields, which are each set once.
+ */
+#ifndef QK_BUNDLE_H
+#define QK_BUNDLE_H
+
+#include "memo.h"
+#include "program.h"
+
+enum {
+    QK_MAX_RANK = 5, /* of an operand and of a tensor map */
+    QK_MAX_AXES = 32,
+    QK_MAX_DTYPES = 16,
+    QK_MAX_SELECTORS = 16,
+    QK_MAX_POSITIONAL = 8,
+    QK_MAX_FUNCTIONS = 32,
+    QK_MAX_PARAMETERS = 256,
+    QK_MAX_TENSOR_MAPS = 32,
+    QK_NAME_SLOTS = 4096,
+};
+
+/* The registers that formulas read: these, then one for each axis, then a group for each operand. */
+enum { QK_SM_COUNT, QK_RESIDENT_CLUSTERS, QK_WORKSPACE, QK_FIRST_AXIS };
+enum { QK_ADDRESS, QK_VALUE, QK_ALIGNMENT, QK_DTYPE, QK_STRIDES };
+enum { QK_MAX_INPUTS = QK_FIRST_AXIS + QK_MAX_AXES + QK_MAX_OPERANDS * (QK_STRIDES + QK_MAX_RANK) };
+
+enum { QK_I32 = 32, QK_I64 = 64, QK_F16 = 2 << 8 | 16, QK_F32 = 2 << 8 | 32, QK_BF16 = 4 << 8 | 16 };
+
+static inline uint64_t qk_dtype_bytes(uint16_t dtype) { return ((dtype & 0xffu) + 7) / 8; }
+
+/* ---- Ops ---- */
+
+typedef enum { QK_INPUT, QK_OUTPUT, QK_UPDATE, QK_SCALAR } qk_role;
+typedef enum { QK_ANYTHING, QK_OFFSETS, QK_INDICES, QK_PERMUTATION } qk_contents;
+
+typedef struct {
+    const char *name;
+    qk_role role;
+    bool required, broadcast, on_device;
+    qk_register inputs; /* the first of its group */
+    int dtype_count;
+    uint16_t dtypes[QK_MAX_DTYPES];
+    int rank;
+    uint8_t axes[QK_MAX_RANK];
+    int contiguous;     /* an index into axes, or -1 */
+    uint64_t may_alias; /* a bit for each operand */
+    qk_contents contents;
+    int contents_axis;
+    int64_t default_value; /* an f32 scalar's value is its bits, here and in its register */
+} qk_operand;
+
+typedef struct {
+    const char *keyword, *value;
+    int name;
+    int word_count, *words; /* the value's spellings */
+    bool is_default;
+    int implied_by; /* an operand, or -1 */
+} qk_selector;
+
+typedef struct {
+    qk_register holds;
+    const char *message;
+} qk_rule;
+
+typedef struct {
+    qk_rule *items;
+    int count;
+} qk_rules;
+
+typedef struct {
+    const char *id;
+    int index;
+    int axis_count, free_axis_count; /* the derived axes come last */
+    const char *axes[QK_MAX_AXES];
+    int operand_count, output_count, selector_count, input_count;
+    qk_operand *operands;
+    uint8_t outputs[QK_MAX_OPERANDS];
+    qk_selector *selectors;
+    qk_register derived[QK_MAX_AXES]; /* by axis */
+    qk_rules rules;
+    qk_program derive, check;
+    struct qk_variants *_Atomic variants; /* read at first use */
+} qk_op;
+
+/* An operand as one function shows it. */
+typedef struct {
+    const char *keyword;
+    int name;
+    uint8_t order[QK_MAX_RANK]; /* for each dimension, an index into the operand's axes */
+    bool folded;                /* any number of dimensions stand for the first */
+} qk_shown;
+
+/* An op as one function shows it. */
+typedef struct qk_form {
+    qk_op *op;
+    qk_shown *shown; /* by operand */
+    int positional_count;
+    uint8_t positional[QK_MAX_POSITIONAL];
+} qk_form;
+
+typedef struct {
+    const char *name;
+    qk_form *forms; /* in order of preference */
+    int form_count;
+    qk_memo first_match; /* from the outline of a call to the first form that it matches */
+} qk_function;
+
+/* ---- Variants ---- */
+
+typedef struct {
+    uint16_t dtype;
+    int data_type, swizzle; /* as the driver numbers them */
+    int rank;
+    qk_register sizes[QK_MAX_RANK], strides[QK_MAX_RANK - 1];
+    uint32_t box[QK_MAX_RANK];
+} qk_tensor_map;
+
+typedef enum { QK_MAP_PARAMETER, QK_POINTER_PARAMETER, QK_I32_PARAMETER, QK_I64_PARAMETER, QK_F32_PARAMETER } qk_slot;
+
+typedef struct {
+    qk_slot slot;
+    qk_register value; /* a tensor map's address */
+    const qk_tensor_map *map;
+    const char *name;
+} qk_parameter;
+
+typedef struct qk_variant {
+    const char *id, *arch;
+    int index;
+    int capability;    /* 90 for 9.0 */
+    bool exactly_that; /* sm_90a runs on 9.0 alone; sm_80 runs on any 8.x */
+    qk_rules rules;
+    qk_register cost, grid[3];
+    qk_program weigh, prepare; /* the rules and the cost; the grid and the parameters */
+    qk_parameter *parameters;
+    int parameter_count;
+    unsigned block, cluster, shared_bytes;
+    bool pdl, reads_resident_clusters;
+    int64_t workspace_bytes;
+    void *_Atomic kernel;                  /* a CUkernel, which belongs to no context */
+    struct qk_instance *_Atomic instances; /* a list, with an item for each context */
+} qk_variant;
+
+typedef struct qk_variants {
+    qk_arena arena;
+    qk_variant *items;
+    int count;
+    qk_register deciders[QK_MAX_INPUTS]; /* the inputs that any rule or cost reads */
+    int decider_count;
+    qk_memo cheapest; /* from the capability and those inputs to a variant */
+} qk_variants;
+
+static inline bool qk_runs_on(const qk_variant *variant, int capability) {
+    if (variant->exactly_that) return capability == variant->capability;
+    return capability / 10 == variant->capability / 10 && capability >= variant->capability;
+}
+
+/* ---- The library ---- */
+
+typedef struct {
+    const char *text;
+    bool is_selector;
+} qk_name;
+
+struct qk_library {
+    qk_arena arena;
+    qk_options options;
+    int least_cuda;
+    const char *least_driver;
+    qk_op *ops;
+    int op_count, function_count, name_count;
+    qk_function functions[QK_MAX_FUNCTIONS];
+    qk_name names[QK_NAME_SLOTS];     /* keywords and selectors' words; a name's number is its slot */
+    struct qk_driver *_Atomic driver; /* opened at first use */
+};
+
+/* The slot that holds a text, or the empty one where it would go. */
+int qk_name_slot(const qk_library *library, const char *text);
+
+void qk_read_ops(qk_reader *reader, qk_library *library);
+qk_variants *qk_read_variants(const qk_op *op, const qk_bytes *table, qk_error *error);
+
+qk_variants *qk_variants_of(qk_library *library, qk_op *op, qk_error *error);
+
+#endif

@@ -1,0 +1,87 @@
+/* Choosing among the variants of an op that fits a call. */
+#include <string.h>
+
+#include "plan.h"
+
+static bool is_wanted(const qk_call *call, const qk_variant *variant) {
+    return !call->wanted_variant || !strcmp(call->wanted_variant, variant->id);
+}
+
+/* Leaves the variant's cost in its register. */
+static int count_broken_rules(qk_call *call, const qk_variant *variant) {
+    qk_run(&variant->weigh, call->registers);
+    int broken = 0;
+    for (int i = 0; i < variant->rules.count; i++) broken += !call->registers[variant->rules.items[i].holds];
+    return broken;
+}
+
+static qk_variant *find_cheapest(qk_call *call, const qk_variants *variants) {
+    qk_variant *cheapest = NULL;
+    int64_t least_cost = 0;
+    for (qk_variant *variant = variants->items; variant < variants->items + variants->count; variant++) {
+        if (!is_wanted(call, variant) || !qk_runs_on(variant, call->gpu->capability)) continue;
+        if (count_broken_rules(call, variant)) continue;
+        if (cheapest && call->registers[variant->cost] >= least_cost) continue;
+        cheapest = variant;
+        least_cost = call->registers[variant->cost];
+    }
+    return cheapest;
+}
+
+static qk_variant *recall_cheapest(qk_call *call, qk_variants *variants) {
+    uint64_t key[1 + QK_MAX_INPUTS];
+    int length = 0;
+    key[length++] = (uint64_t)call->gpu->capability;
+    for (int i = 0; i < variants->decider_count; i++) key[length++] = (uint64_t)call->registers[variants->deciders[i]];
+    /* That none serves is remembered too: the call may go on to the next op every time. */
+    int index = qk_recall(&variants->cheapest, key, length);
+    if (index < 0) {
+        const qk_variant *cheapest = find_cheapest(call, variants);
+        index = cheapest ? cheapest->index : variants->count;
+        qk_remember(&variants->cheapest, key, length, index);
+    }
+    return index < variants->count ? &variants->items[index] : NULL;
+}
+
+static void blame_rules(qk_call *call, const qk_variant *variant, qk_misfit *misfit) {
+    count_broken_rules(call, variant);
+    for (const qk_rule *rule = variant->rules.items; rule < variant->rules.items + variant->rules.count; rule++) {
+        if (call->registers[rule->holds] || !qk_blame(misfit, QK_AT_VARIANT_RULES, "")) continue;
+        qk_explain_rule(call, &variant->weigh, rule, misfit->error);
+        if (call->wanted_variant) qk_append(misfit->error, " So variant %s cannot serve the call.", variant->id);
+        else qk_append(misfit->error, " The bundle has no variant of %s that serves such a call.", call->form->op->id);
+    }
+}
+
+void qk_blame_variants(qk_call *call, const qk_variants *variants, qk_misfit *misfit) {
+    const qk_variant *end = variants->items + variants->count, *closest = NULL;
+    int wanted_count = 0, least_broken = 0;
+    for (const qk_variant *variant = variants->items; variant < end; variant++) {
+        if (!is_wanted(call, variant)) continue;
+        wanted_count++;
+        if (!qk_runs_on(variant, call->gpu->capability)) continue;
+        int broken = count_broken_rules(call, variant);
+        if (closest && broken >= least_broken) continue;
+        closest = variant;
+        least_broken = broken;
+    }
+    if (closest) {
+        blame_rules(call, closest, misfit);
+    } else if (wanted_count == 0) {
+        if (!qk_blame(misfit, QK_AT_VARIANT_ID, "variant")) return;
+        qk_fail(misfit->error, QK_BAD_CALL, "variant is '%.200s', which is no variant of an op that fits this call.",
+                call->wanted_variant);
+        for (const qk_variant *variant = variants->items; variant < end; variant++) qk_offer(misfit, "%s", variant->id);
+    } else if (qk_blame(misfit, QK_AT_ARCH, "arch")) {
+        qk_fail(misfit->error, QK_BAD_MACHINE,
+                "%s is not a GPU that the bundle was built for. Use another GPU, or a bundle built for this one.",
+                qk_describe_gpu(call->gpu).text);
+        for (const qk_variant *variant = variants->items; variant < end; variant++)
+            if (is_wanted(call, variant)) qk_offer(misfit, "%s", variant->arch);
+    }
+}
+
+bool qk_choose(qk_call *call, qk_variants *variants) {
+    call->variant = call->wanted_variant ? find_cheapest(call, variants) : recall_cheapest(call, variants);
+    return call->variant;
+}

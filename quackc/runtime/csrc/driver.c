@@ -1,0 +1,127 @@
+#include "driver.h"
+
+#include <dlfcn.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define QUOTED(name) #name
+
+bool qk_driver_failed(const qk_driver *driver, CUresult result, qk_error *error, const char *format, ...) {
+    qk_fail(error, QK_DRIVER_FAILED, "cannot ");
+    va_list values;
+    va_start(values, format);
+    qk_append_list(error, format, values);
+    va_end(values);
+    const char *name = NULL;
+    driver->cuGetErrorName(result, &name);
+    qk_append(error, ": %s (%d)", name ? name : "an unknown CUDA error", (int)result);
+    if (result == CUDA_ERROR_NOT_INITIALIZED)
+        qk_append(error, ". A process cannot use CUDA if it was forked from one that already had");
+    return false;
+}
+
+qk_phrase qk_describe_gpu(const qk_gpu *gpu) {
+    char name[80] = "";
+    gpu->driver->cuDeviceGetName(name, sizeof name - 1, gpu->handle);
+    qk_phrase phrase;
+    snprintf(phrase.text, sizeof phrase.text, "device %d (%s, compute capability %d.%d)", gpu->ordinal, name,
+             gpu->capability / 10, gpu->capability % 10);
+    return phrase;
+}
+
+/* ISO C has no cast from dlsym's result to a function pointer. */
+static bool find_function(void *handle, const char *name, void *function, qk_error *error) {
+    void *address = dlsym(handle, name);
+    memcpy(function, &address, sizeof address);
+    return address || qk_fail(error, QK_BAD_MACHINE, "the NVIDIA driver has no %s. Upgrade or reinstall it.", name);
+}
+
+/* This comes before any other look-up, so that an old driver is reported as old. */
+static bool check_version(const qk_library *library, void *handle, qk_error *error) {
+    __typeof__(cuDriverGetVersion) *get_version;
+    if (!find_function(handle, "cuDriverGetVersion", &get_version, error)) return false;
+    int version = 0, least = library->least_cuda;
+    if (get_version(&version) != CUDA_SUCCESS)
+        return qk_fail(error, QK_BAD_MACHINE, "%s does not tell its version; it may be the toolkit's stub. "
+                       "Install the NVIDIA driver.", library->options.driver);
+    if (version >= least) return true;
+    return qk_fail(error, QK_BAD_MACHINE,
+                   "the NVIDIA driver is too old: it supports CUDA %d.%d, and this bundle needs CUDA %d.%d. "
+                   "Upgrade to driver %s or later.",
+                   version / 1000, version % 1000 / 10, least / 1000, least % 1000 / 10, library->least_driver);
+}
+
+static CUresult find_gpus(qk_driver *driver) {
+    CUresult result = driver->cuInit(0);
+    if (!result) result = driver->cuDeviceGetCount(&driver->gpu_count);
+    if (driver->gpu_count > QK_MAX_GPUS) driver->gpu_count = QK_MAX_GPUS;
+    for (int i = 0; i < driver->gpu_count && !result; i++) {
+        qk_gpu *gpu = &driver->gpus[i];
+        __typeof__(cuDeviceGetAttribute) *get = driver->cuDeviceGetAttribute;
+        int major = 0, minor = 0;
+        result = driver->cuDeviceGet(&gpu->handle, i);
+        if (!result) result = get(&major, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, gpu->handle);
+        if (!result) result = get(&minor, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, gpu->handle);
+        if (!result) result = get(&gpu->sm_count, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, gpu->handle);
+        gpu->driver = driver;
+        gpu->ordinal = i;
+        gpu->capability = major * 10 + minor;
+    }
+    return result;
+}
+
+static bool open_driver(const qk_library *library, qk_driver *driver, qk_error *error) {
+    void *handle = dlopen(library->options.driver, RTLD_NOW | RTLD_LOCAL);
+    if (!handle)
+        return qk_fail(error, QK_BAD_MACHINE, "there is no NVIDIA driver (%s). Install driver %s or later; "
+                       "a container must be started with access to the GPU.", dlerror(), library->least_driver);
+    if (!check_version(library, handle, error)) return false;
+#define FIND(name)                                                                                                     \
+    if (!find_function(handle, QUOTED(name), &driver->name, error)) return false;
+    QK_DRIVER_FUNCTIONS(FIND)
+#undef FIND
+    CUresult result = find_gpus(driver);
+    return !result || qk_driver_failed(driver, result, error, "start the NVIDIA driver");
+}
+
+qk_driver *qk_driver_of(qk_library *library, qk_error *error) {
+    qk_driver *known = library->driver;
+    if (known) return known;
+    qk_driver *fresh = calloc(1, sizeof *fresh);
+    bool opened = fresh ? open_driver(library, fresh, error) : qk_out_of_memory(error);
+    if (opened && atomic_compare_exchange_strong(&library->driver, &known, fresh)) return fresh;
+    free(fresh);
+    return known;
+}
+
+static bool current_context_is_on(qk_gpu *gpu, unsigned long long *id) {
+    const qk_driver *driver = gpu->driver;
+    CUcontext current;
+    if (driver->cuCtxGetCurrent(&current) || !current || driver->cuCtxGetId(current, id)) return false;
+    if (gpu->recent_context == *id + 1) return true;
+    CUdevice device;
+    if (driver->cuCtxGetDevice(&device) || device != gpu->handle) return false;
+    gpu->recent_context = *id + 1;
+    return true;
+}
+
+bool qk_enter(qk_gpu *gpu, qk_visit *visit, qk_error *error) {
+    visit->gpu = gpu;
+    visit->pushed = !current_context_is_on(gpu, &visit->context);
+    if (!visit->pushed) return true;
+    const qk_driver *driver = gpu->driver;
+    CUcontext primary = gpu->primary;
+    CUresult result = CUDA_SUCCESS;
+    if (!primary) result = driver->cuDevicePrimaryCtxRetain(&primary, gpu->handle);
+    if (!result) result = driver->cuCtxGetId(primary, &visit->context);
+    if (!result) result = driver->cuCtxPushCurrent(primary);
+    if (result) return qk_driver_failed(driver, result, error, "use the primary context of device %d", gpu->ordinal);
+    gpu->primary = primary;
+    return true;
+}
+
+void qk_leave(const qk_visit *visit) {
+    CUcontext popped;
+    if (visit->pushed) visit->gpu->driver->cuCtxPopCurrent(&popped);
+}

@@ -1,0 +1,152 @@
+#include "kernel.h"
+
+#include <stdlib.h>
+
+enum { PORTABLE_CLUSTER = 8 };
+
+CUlaunchConfig qk_launch_config(const qk_variant *variant, CUlaunchAttribute attributes[2]) {
+    unsigned count = 0;
+    if (variant->cluster > 1) {
+        attributes[count++] = (CUlaunchAttribute){
+            .id = CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION,
+            .value.clusterDim = {variant->cluster, 1, 1},
+        };
+    }
+    if (variant->pdl) {
+        attributes[count++] = (CUlaunchAttribute){
+            .id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION,
+            .value.programmaticStreamSerializationAllowed = 1,
+        };
+    }
+    return (CUlaunchConfig){
+        .blockDimX = variant->block,
+        .blockDimY = 1,
+        .blockDimZ = 1,
+        .sharedMemBytes = variant->shared_bytes,
+        .attrs = attributes,
+        .numAttrs = count,
+    };
+}
+
+static bool load_kernel(qk_library *library, const qk_op *op, qk_variant *variant, qk_error *error) {
+    if (variant->kernel) return true;
+    const qk_driver *driver = library->driver;
+    const qk_source *source = &library->options.source;
+    qk_bytes cubin;
+    if (!source->cubin(source->context, op->index, variant->index, &cubin, error)) return false;
+    CUlibrary loaded;
+    CUresult result = driver->cuLibraryLoadData(&loaded, cubin.data, NULL, NULL, 0, NULL, NULL, 0);
+    source->release(source->context, &cubin); /* the driver keeps a copy */
+    if (result) return qk_driver_failed(driver, result, error, "load the cubin of %s", variant->id);
+
+    CUkernel kernel;
+    void *none = NULL;
+    result = driver->cuLibraryGetKernel(&kernel, loaded, variant->id);
+    if (result || !atomic_compare_exchange_strong(&variant->kernel, &none, kernel)) driver->cuLibraryUnload(loaded);
+    return !result || qk_driver_failed(driver, result, error, "find the kernel %s in its cubin", variant->id);
+}
+
+static CUresult count_resident_clusters(const qk_gpu *gpu, const qk_variant *variant, qk_instance *instance) {
+    const qk_driver *driver = gpu->driver;
+    if (variant->cluster == 1) {
+        int blocks = 0;
+        CUresult result = driver->cuOccupancyMaxActiveBlocksPerMultiprocessor(
+            &blocks, instance->function, (int)variant->block, variant->shared_bytes);
+        instance->resident_clusters = blocks * gpu->sm_count;
+        return result;
+    }
+    CUlaunchAttribute attributes[2];
+    CUlaunchConfig config = qk_launch_config(variant, attributes);
+    config.numAttrs = 1; /* the cluster's alone */
+    config.gridDimX = variant->cluster * (unsigned)gpu->sm_count;
+    config.gridDimY = config.gridDimZ = 1;
+    return driver->cuOccupancyMaxActiveClusters(&instance->resident_clusters, instance->function, &config);
+}
+
+static bool instantiate(const qk_gpu *gpu, const qk_variant *variant, qk_instance *instance, qk_error *error) {
+    const qk_driver *driver = gpu->driver;
+    CUresult result = driver->cuKernelGetFunction(&instance->function, variant->kernel);
+    if (!result)
+        result = driver->cuFuncSetAttribute(instance->function, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
+                                            (int)variant->shared_bytes);
+    if (!result && variant->cluster > PORTABLE_CLUSTER)
+        result = driver->cuFuncSetAttribute(instance->function, CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED, 1);
+    if (!result && variant->reads_resident_clusters) result = count_resident_clusters(gpu, variant, instance);
+    if (!result) return true;
+    return qk_driver_failed(driver, result, error, "set up %s, with %u bytes of shared memory, on %s", variant->id,
+                            variant->shared_bytes, qk_describe_gpu(gpu).text);
+}
+
+const qk_instance *qk_instance_of(qk_library *library, const qk_op *op, qk_variant *variant, const qk_visit *visit,
+                                  qk_error *error) {
+    for (const qk_instance *known = variant->instances; known; known = known->next)
+        if (known->context == visit->context) return known;
+
+    qk_instance *fresh = calloc(1, sizeof *fresh);
+    if (!fresh) {
+        qk_out_of_memory(error);
+        return NULL;
+    }
+    /* Loading allocates device memory, which a capture in any thread forbids unless this one is relaxed. */
+    const qk_driver *driver = visit->gpu->driver;
+    CUstreamCaptureMode mode = CU_STREAM_CAPTURE_MODE_RELAXED;
+    bool relaxed = !driver->cuThreadExchangeStreamCaptureMode(&mode);
+    bool loaded = load_kernel(library, op, variant, error) && instantiate(visit->gpu, variant, fresh, error);
+    if (relaxed) driver->cuThreadExchangeStreamCaptureMode(&mode);
+    if (!loaded) {
+        free(fresh);
+        return NULL;
+    }
+    fresh->context = visit->context;
+    fresh->next = variant->instances;
+    while (!atomic_compare_exchange_weak(&variant->instances, &fresh->next, fresh)) continue;
+    return fresh;
+}
+
+void qk_forget_instances(qk_variant *variant) {
+    for (qk_instance *instance = variant->instances, *next; instance; instance = next) {
+        next = instance->next;
+        free(instance);
+    }
+}
+
+/* Without a visit, loads only what needs no context. Adds the variants that the GPU can run to `count`. */
+static bool preload_on(qk_library *library, const qk_gpu *gpu, const qk_visit *visit, int *count, qk_error *error) {
+    for (int i = 0; i < library->op_count; i++) {
+        const qk_op *op = &library->ops[i];
+        qk_variants *variants = op->variants;
+        for (qk_variant *variant = variants->items; variant < variants->items + variants->count; variant++) {
+            if (!qk_runs_on(variant, gpu->capability)) continue;
+            ++*count;
+            if (visit ? !qk_instance_of(library, op, variant, visit, error) : !load_kernel(library, op, variant, error))
+                return false;
+        }
+    }
+    return true;
+}
+
+bool qk_preload(qk_library *library, qk_error *error) {
+    qk_driver *driver = qk_validate(library, error) ? qk_driver_of(library, error) : NULL;
+    if (!driver) return false;
+    /* Making a context here could take memory on a GPU that belongs to another rank. */
+    CUcontext current;
+    CUdevice device = 0;
+    bool has_context = !driver->cuCtxGetCurrent(&current) && current && !driver->cuCtxGetDevice(&device);
+    const qk_gpu *tried = NULL;
+    int count = 0;
+    for (qk_gpu *gpu = driver->gpus; gpu < driver->gpus + driver->gpu_count; gpu++) {
+        if (has_context && gpu->handle != device) continue;
+        qk_visit visit;
+        if (has_context && !qk_enter(gpu, &visit, error)) return false;
+        bool loaded = preload_on(library, gpu, has_context ? &visit : NULL, &count, error);
+        if (has_context) qk_leave(&visit);
+        if (!loaded) return false;
+        tried = gpu;
+    }
+    if (count || library->op_count == 0) return true;
+    if (!tried) return qk_fail(error, QK_BAD_MACHINE, "no GPU is visible");
+    const qk_variants *variants = library->ops[0].variants;
+    return qk_fail(error, QK_BAD_MACHINE, "%s cannot run this bundle, which was built for %s. "
+                   "Use a GPU of that kind, or a bundle built for this one.", qk_describe_gpu(tried).text,
+                   variants->items[0].arch);
+}

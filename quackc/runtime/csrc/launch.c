@@ -1,0 +1,110 @@
+/* Following a variant's recipe: the grid, the parameters, and the launch. */
+#include <inttypes.h>
+#include <string.h>
+
+#include "kernel.h"
+#include "plan.h"
+
+typedef struct {
+    CUtensorMap maps[QK_MAX_TENSOR_MAPS];
+    uint32_t narrow[QK_MAX_PARAMETERS];
+    void *pointers[QK_MAX_PARAMETERS];
+} parameter_block;
+
+static bool refuse_value(const qk_call *call, const char *what, qk_register value, const char *rule, qk_error *error) {
+    qk_fail(error, QK_BAD_CALL, "%s of %s comes to %" PRId64, what, call->variant_id, call->registers[value]);
+    qk_append_inputs(call, &call->variant->prepare, value, error);
+    qk_append(error, ", and must %s.", rule);
+    return false;
+}
+
+static bool encode_map(const qk_call *call, const qk_parameter *parameter, CUtensorMap *encoded, qk_error *error) {
+    static const cuuint32_t every_element[QK_MAX_RANK] = {1, 1, 1, 1, 1};
+    const qk_tensor_map *map = parameter->map;
+    cuuint64_t sizes[QK_MAX_RANK], strides[QK_MAX_RANK] = {0};
+    for (int i = 0; i < map->rank; i++) {
+        sizes[i] = (cuuint64_t)call->registers[map->sizes[i]];
+        if (sizes[i] == 0) { /* which the driver rejects; the kernel has nothing to move */
+            memset(encoded, 0, sizeof *encoded);
+            return true;
+        }
+        if (i) strides[i - 1] = (cuuint64_t)call->registers[map->strides[i - 1]] * qk_dtype_bytes(map->dtype);
+    }
+    const qk_driver *driver = call->gpu->driver;
+    void *address = (void *)(uintptr_t)call->registers[parameter->value];
+    CUresult result = driver->cuTensorMapEncodeTiled(
+        encoded, (CUtensorMapDataType)map->data_type, (cuuint32_t)map->rank, address, sizes, strides, map->box,
+        every_element, CU_TENSOR_MAP_INTERLEAVE_NONE, (CUtensorMapSwizzle)map->swizzle,
+        CU_TENSOR_MAP_L2_PROMOTION_L2_256B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
+    if (!result) return true;
+    return qk_driver_failed(driver, result, error, "encode %s of %s, at %p with sizes %s and byte strides %s",
+                            parameter->name, call->variant_id, address, qk_tuple((int64_t *)sizes, map->rank).text,
+                            qk_tuple((int64_t *)strides, map->rank - 1).text);
+}
+
+static bool fill_parameters(qk_call *call, parameter_block *block, qk_error *error) {
+    const qk_variant *variant = call->variant;
+    CUtensorMap *next_map = block->maps;
+    for (int i = 0; i < variant->parameter_count; i++) {
+        const qk_parameter *parameter = &variant->parameters[i];
+        int64_t *value = &call->registers[parameter->value];
+        if (parameter->slot == QK_MAP_PARAMETER) {
+            if (!encode_map(call, parameter, next_map, error)) return false;
+            block->pointers[i] = next_map++;
+        } else if (parameter->slot == QK_I64_PARAMETER || parameter->slot == QK_POINTER_PARAMETER) {
+            block->pointers[i] = value;
+        } else {
+            if (parameter->slot == QK_I32_PARAMETER && (*value < INT32_MIN || *value > INT32_MAX))
+                return refuse_value(call, parameter->name, parameter->value, "fit in i32", error);
+            block->narrow[i] = (uint32_t)*value;
+            block->pointers[i] = &block->narrow[i];
+        }
+    }
+    return true;
+}
+
+static bool fill_grid(const qk_call *call, CUlaunchConfig *config, qk_error *error) {
+    const qk_register *grid = call->variant->grid;
+    unsigned *sizes[3] = {&config->gridDimX, &config->gridDimY, &config->gridDimZ};
+    for (int i = 0; i < 3; i++) {
+        int64_t size = call->registers[grid[i]];
+        if (size < 1 || size > (i ? UINT16_MAX : INT32_MAX))
+            return refuse_value(call, "the grid", grid[i], i ? "be from 1 to 65535" : "be from 1 to 2^31 - 1", error);
+        *sizes[i] = (unsigned)size;
+    }
+    return true;
+}
+
+static bool launch_in_context(qk_call *call, const qk_visit *visit, CUstream stream, qk_error *error) {
+    if (call->library->options.debug && !qk_check_contents(call, stream, error)) return false;
+    qk_variant *variant = call->variant;
+    const qk_instance *instance = qk_instance_of(call->library, call->form->op, variant, visit, error);
+    if (!instance) return false;
+    call->registers[QK_RESIDENT_CLUSTERS] = instance->resident_clusters;
+    qk_run(&variant->prepare, call->registers);
+
+    CUlaunchAttribute attributes[2];
+    CUlaunchConfig config = qk_launch_config(variant, attributes);
+    config.hStream = stream;
+    parameter_block block;
+    if (!fill_grid(call, &config, error) || !fill_parameters(call, &block, error)) return false;
+    const qk_driver *driver = call->gpu->driver;
+    CUresult result = driver->cuLaunchKernelEx(&config, instance->function, block.pointers, NULL);
+    return !result || qk_driver_failed(driver, result, error, "launch %s on device %d", variant->id, call->device);
+}
+
+bool qk_launch(qk_call *call, void *stream, const qk_tensor *workspace, qk_error *error) {
+    if (call->idle) return true;
+    for (int i = 0; i < call->output_count; i++)
+        if (qk_output_argument(call, i) < 0)
+            return qk_fail(error, QK_BAD_CALL, "%s is missing.", call->form->shown[call->form->op->outputs[i]].keyword);
+    if (call->workspace_bytes) {
+        if (!qk_check_workspace(call, workspace, error)) return false;
+        call->registers[QK_WORKSPACE] = (int64_t)workspace->address;
+    }
+    qk_visit visit;
+    if (!qk_enter(call->gpu, &visit, error)) return false;
+    bool launched = launch_in_context(call, &visit, stream, error);
+    qk_leave(&visit);
+    return launched;
+}

@@ -1,0 +1,65 @@
+/* A library's life: opening it, reading its variants on demand, and closing it. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "kernel.h"
+
+int qk_name_slot(const qk_library *library, const char *text) {
+    uint32_t hash = 0;
+    for (const char *letter = text; *letter; letter++) hash = hash * 31 + (unsigned char)*letter;
+    int slot = (int)(hash % QK_NAME_SLOTS);
+    while (library->names[slot].text && strcmp(library->names[slot].text, text)) slot = (slot + 1) % QK_NAME_SLOTS;
+    return slot;
+}
+
+qk_library *qk_open(const char *op_table, size_t size, const qk_options *options, qk_error *error) {
+    qk_reader reader = qk_start_reading(op_table, size, error);
+    qk_library *library = qk_allocate(&reader, 1, sizeof *library);
+    char *driver = qk_allocate(&reader, strlen(options->driver) + 1, 1);
+    if (!reader.failed) {
+        library->options = *options;
+        library->options.driver = strcpy(driver, options->driver);
+        qk_read_ops(&reader, library);
+    }
+    if (!qk_finish_reading(&reader)) return NULL;
+    library->arena = reader.arena;
+    return library;
+}
+
+void qk_close(qk_library *library) {
+    for (int i = 0; i < library->op_count; i++) {
+        qk_variants *variants = library->ops[i].variants;
+        if (!variants) continue;
+        for (int j = 0; j < variants->count; j++) qk_forget_instances(&variants->items[j]);
+        qk_free_arena(variants->arena);
+    }
+    free(library->driver);
+    qk_free_arena(library->arena);
+}
+
+qk_variants *qk_variants_of(qk_library *library, qk_op *op, qk_error *error) {
+    qk_variants *known = op->variants;
+    if (known) return known;
+    const qk_source *source = &library->options.source;
+    qk_bytes table;
+    if (!source->variant_table(source->context, op->index, &table, error)) return NULL;
+    qk_variants *fresh = qk_read_variants(op, &table, error);
+    source->release(source->context, &table);
+    if (!fresh || atomic_compare_exchange_strong(&op->variants, &known, fresh)) return fresh;
+    qk_free_arena(fresh->arena);
+    return known;
+}
+
+bool qk_validate(qk_library *library, qk_error *error) {
+    for (int i = 0; i < library->op_count; i++)
+        if (!qk_variants_of(library, &library->ops[i], error)) return false;
+    return true;
+}
+
+int qk_function_count(const qk_library *library) { return library->function_count; }
+
+const char *qk_function_name(const qk_library *library, int function) { return library->functions[function].name; }
+
+bool qk_is_selector(const qk_library *library, const char *keyword) {
+    return library->names[qk_name_slot(library, keyword)].is_selector;
+}

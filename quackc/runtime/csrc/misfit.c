@@ -1,0 +1,77 @@
+/* Putting misfits into the caller's words. */
+#include <inttypes.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "plan.h"
+
+void qk_offer(qk_misfit *misfit, const char *format, ...) {
+    if (!misfit->offers) return;
+    qk_error offer = {.text = ""};
+    va_list values;
+    va_start(values, format);
+    qk_append_list(&offer, format, values);
+    va_end(values);
+    /* Offers are kept a line each, so that a repeat can be told from a longer word. */
+    size_t length = strlen(offer.text);
+    for (const char *line = misfit->offers->text; (line = strchr(line, '\n')); line++)
+        if (!strncmp(line + 1, offer.text, length) && (line[length + 1] == '\n' || !line[length + 1])) return;
+    qk_append(misfit->offers, "\n%s", offer.text);
+}
+
+qk_phrase qk_describe_axes(const qk_form *form, int operand) {
+    const qk_operand *tensor = &form->op->operands[operand];
+    const qk_shown *shown = &form->shown[operand];
+    qk_error axes = {.text = "("};
+    for (int i = 0; i < tensor->rank; i++) {
+        const char *name = i == 0 && shown->folded ? "..." : form->op->axes[tensor->axes[shown->order[i]]];
+        qk_append(&axes, i == 0 && tensor->broadcast ? "%s[%s]" : "%s%s", i ? ", " : "", name);
+    }
+    qk_phrase phrase;
+    snprintf(phrase.text, sizeof phrase.text, "%.150s)", axes.text);
+    return phrase;
+}
+
+static void append_input(const qk_call *call, int input, qk_error *error) {
+    static const char *const globals[] = {"sm_count", "resident_clusters", "workspace"};
+    const qk_op *op = call->form->op;
+    int64_t value = call->registers[input];
+    if (input < QK_FIRST_AXIS + op->axis_count) {
+        qk_append(error, "%s = %" PRId64, input < QK_FIRST_AXIS ? globals[input] : op->axes[input - QK_FIRST_AXIS],
+                  value);
+        return;
+    }
+    int index = op->operand_count - 1;
+    while (op->operands[index].inputs > input) index--;
+    const qk_operand *operand = &op->operands[index];
+    const char *keyword = call->form->shown[index].keyword;
+    int fact = input - operand->inputs;
+    switch (fact) {
+    case QK_ADDRESS: qk_append(error, "address(%s) = %#" PRIx64, keyword, (uint64_t)value); break;
+    case QK_VALUE: qk_append(error, "%s = %" PRId64, keyword, value); break;
+    case QK_ALIGNMENT: qk_append(error, "alignment(%s) = %" PRId64 " bytes", keyword, value); break;
+    case QK_DTYPE: qk_append(error, "dtype(%s) = %s", keyword, qk_dtype_name((uint16_t)value).text); break;
+    default: qk_append(error, "stride(%s, %s) = %" PRId64, keyword, op->axes[operand->axes[fact - QK_STRIDES]], value);
+    }
+}
+
+void qk_append_inputs(const qk_call *call, const qk_program *program, qk_register result, qk_error *error) {
+    bool read[QK_MAX_REGISTERS] = {0};
+    read[result] = true;
+    qk_mark_sources(program, read);
+    int count = 0;
+    for (int input = 0; input < call->form->op->input_count; input++) {
+        if (!read[input]) continue;
+        qk_append(error, count++ ? ", " : " (here ");
+        append_input(call, input, error);
+    }
+    if (count) qk_append(error, ")");
+}
+
+void qk_explain_rule(const qk_call *call, const qk_program *program, const qk_rule *rule, qk_error *error) {
+    size_t length = strlen(rule->message);
+    if (length && rule->message[length - 1] == '.') length--;
+    qk_fail(error, QK_BAD_CALL, "%.*s", (int)(length < 600 ? length : 600), rule->message);
+    qk_append_inputs(call, program, rule->holds, error);
+    qk_append(error, ".");
+}

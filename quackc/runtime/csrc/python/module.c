@@ -1,0 +1,160 @@
+/* The module quackc.runtime._launcher, which _launcher.pyi describes. */
+#include "extension.h"
+
+static const char LAUNCHER_CAPSULE[] = "quackc launcher";
+
+/* ---- The host as a source. The launcher may call these with or without the GIL. ---- */
+
+static bool take_bytes(PyObject *object, qk_bytes *bytes, qk_error *error) {
+    char *data;
+    Py_ssize_t size;
+    if (object && PyBytes_AsStringAndSize(object, &data, &size) == 0) {
+        *bytes = (qk_bytes){data, (size_t)size, object};
+        return true;
+    }
+    Py_XDECREF(object);
+    if (error) *error = (qk_error){QK_BAD_BUNDLE, "the pending exception says why"};
+    return false;
+}
+
+static bool fetch_variant_table(void *host, int op, qk_bytes *table, qk_error *error) {
+    PyGILState_STATE state = PyGILState_Ensure();
+    bool fetched = take_bytes(PyObject_CallMethod(host, "variant_table", "i", op), table, error);
+    PyGILState_Release(state);
+    return fetched;
+}
+
+static bool fetch_cubin(void *host, int op, int variant, qk_bytes *cubin, qk_error *error) {
+    PyGILState_STATE state = PyGILState_Ensure();
+    bool fetched = take_bytes(PyObject_CallMethod(host, "cubin", "ii", op, variant), cubin, error);
+    PyGILState_Release(state);
+    return fetched;
+}
+
+static void release_bytes(void *host, qk_bytes *bytes) {
+    (void)host;
+    PyGILState_STATE state = PyGILState_Ensure();
+    Py_DECREF((PyObject *)bytes->owner);
+    PyGILState_Release(state);
+}
+
+/* ---- Launchers ---- */
+
+static void free_launcher(PyObject *capsule) {
+    launcher *self = PyCapsule_GetPointer(capsule, LAUNCHER_CAPSULE);
+    if (self->library) qk_close(self->library);
+    for (int i = 0; i < CACHED_TYPES; i++) Py_XDECREF(self->cache[i].type);
+    Py_XDECREF(self->allocate_output);
+    Py_XDECREF(self->error_type);
+    Py_XDECREF(self->host);
+    PyMem_Free(self);
+}
+
+static bool fill_launcher(launcher *self, PyObject *arguments) {
+    const char *table, *driver;
+    Py_ssize_t size;
+    PyObject *host;
+    int debug;
+    if (!PyArg_ParseTuple(arguments, "y#Osp", &table, &size, &host, &driver, &debug)) return false;
+    self->host = Py_NewRef(host);
+    if (!(self->error_type = PyObject_GetAttrString(host, "error_type"))) return false;
+    if (!(self->allocate_output = PyObject_GetAttrString(host, "allocate_output"))) return false;
+    qk_options options = {{host, fetch_variant_table, fetch_cubin, release_bytes}, driver, debug};
+    qk_error error;
+    self->library = qk_open(table, (size_t)size, &options, &error);
+    return self->library || raise_error(self->error_type, NULL, &error);
+}
+
+static PyObject *open_launcher(PyObject *module, PyObject *arguments) {
+    (void)module;
+    launcher *self = PyMem_Calloc(1, sizeof *self);
+    if (!self) return PyErr_NoMemory();
+    PyObject *capsule = PyCapsule_New(self, LAUNCHER_CAPSULE, free_launcher);
+    if (!capsule) PyMem_Free(self);
+    else if (!fill_launcher(self, arguments)) Py_CLEAR(capsule);
+    return capsule;
+}
+
+static PyObject *run_without_gil(PyObject *capsule, bool (*action)(qk_library *, qk_error *)) {
+    launcher *self = PyCapsule_GetPointer(capsule, LAUNCHER_CAPSULE);
+    if (!self) return NULL;
+    qk_error error;
+    PyThreadState *thread = PyEval_SaveThread();
+    bool succeeded = action(self->library, &error);
+    PyEval_RestoreThread(thread);
+    return succeeded || raise_error(self->error_type, NULL, &error) ? Py_NewRef(Py_None) : NULL;
+}
+
+static PyObject *validate(PyObject *module, PyObject *capsule) {
+    (void)module;
+    return run_without_gil(capsule, qk_validate);
+}
+
+static PyObject *preload(PyObject *module, PyObject *capsule) {
+    (void)module;
+    return run_without_gil(capsule, qk_preload);
+}
+
+/* ---- Functions. Each is a built-in, so that the interpreter reaches it with no Python frame. ---- */
+
+typedef struct {
+    PyMethodDef definition;
+    PyObject *capsule; /* keeps the launcher alive */
+    launcher *owner;
+    int function;
+    bool launch;
+} bound_function;
+
+static PyObject *call_function(PyObject *capsule, PyObject *const *values, Py_ssize_t count, PyObject *keywords) {
+    const bound_function *self = PyCapsule_GetPointer(capsule, NULL);
+    return invoke(self->owner, self->function, self->launch, values, count, keywords);
+}
+
+static void free_function(PyObject *capsule) {
+    bound_function *self = PyCapsule_GetPointer(capsule, NULL);
+    Py_DECREF(self->capsule);
+    PyMem_Free(self);
+}
+
+static PyObject *bind_function(PyObject *launcher_capsule, launcher *owner, int function, bool launch) {
+    bound_function *self = PyMem_Malloc(sizeof *self);
+    if (!self) return PyErr_NoMemory();
+    PyObject *capsule = PyCapsule_New(self, NULL, free_function);
+    if (!capsule) {
+        PyMem_Free(self);
+        return NULL;
+    }
+    PyMethodDef definition = {qk_function_name(owner->library, function), (PyCFunction)(void (*)(void))call_function,
+                              METH_FASTCALL | METH_KEYWORDS, "Checks the arguments, picks a kernel and launches it."};
+    *self = (bound_function){definition, Py_NewRef(launcher_capsule), owner, function, launch};
+    PyObject *callable = PyCFunction_NewEx(&self->definition, capsule, NULL);
+    Py_DECREF(capsule);
+    return callable;
+}
+
+static PyObject *functions(PyObject *module, PyObject *arguments) {
+    (void)module;
+    PyObject *capsule;
+    int launch;
+    if (!PyArg_ParseTuple(arguments, "Op", &capsule, &launch)) return NULL;
+    launcher *owner = PyCapsule_GetPointer(capsule, LAUNCHER_CAPSULE);
+    PyObject *by_name = owner ? PyDict_New() : NULL;
+    for (int i = 0; by_name && i < qk_function_count(owner->library); i++) {
+        PyObject *callable = bind_function(capsule, owner, i, launch);
+        if (!callable || PyDict_SetItemString(by_name, qk_function_name(owner->library, i), callable)) Py_CLEAR(by_name);
+        Py_XDECREF(callable);
+    }
+    return by_name;
+}
+
+static PyMethodDef METHODS[] = {
+    {"open", open_launcher, METH_VARARGS, NULL},
+    {"validate", validate, METH_O, NULL},
+    {"preload", preload, METH_O, NULL},
+    {"functions", functions, METH_VARARGS, NULL},
+    {NULL, NULL, 0, NULL},
+};
+
+static PyModuleDef MODULE = {PyModuleDef_HEAD_INIT, .m_name = "_launcher", .m_methods = METHODS};
+
+PyMODINIT_FUNC PyInit__launcher(void) { return PyModuleDef_Init(&MODULE); }

@@ -1,0 +1,142 @@
+/* Reads one op's variant table, which quackc/runtime/tables.py writes in the same order. */
+#include <cuda.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "formula.h"
+
+enum { MAX_VARIANTS = 1 << 16, MAX_BOX = 256, MAX_BLOCK = 1024, MAX_CLUSTER = 16 };
+
+static void read_arch(qk_reader *reader, qk_variant *variant) {
+    variant->arch = qk_read_text(reader);
+    size_t digits = strncmp(variant->arch, "sm_", 3) ? 0 : strspn(variant->arch + 3, "0123456789");
+    if (digits < 2 || digits > 3) {
+        qk_reject(reader, "'%s' is not an architecture", variant->arch);
+        return;
+    }
+    variant->capability = atoi(variant->arch + 3);
+    variant->exactly_that = variant->arch[3 + digits] == 'a';
+}
+
+static CUtensorMapDataType map_data_type(qk_reader *reader, uint16_t dtype) {
+    switch (dtype) {
+    case QK_BF16: return CU_TENSOR_MAP_DATA_TYPE_BFLOAT16;
+    case QK_F16: return CU_TENSOR_MAP_DATA_TYPE_FLOAT16;
+    case QK_F32: return CU_TENSOR_MAP_DATA_TYPE_FLOAT32;
+    case QK_I32: return CU_TENSOR_MAP_DATA_TYPE_INT32;
+    case QK_I64: return CU_TENSOR_MAP_DATA_TYPE_INT64;
+    }
+    if ((dtype & 0xff) != 8) qk_reject(reader, "a tensor map cannot hold %s", qk_dtype_name(dtype).text);
+    return CU_TENSOR_MAP_DATA_TYPE_UINT8;
+}
+
+static const qk_tensor_map *read_tensor_map(qk_compiler *compiler) {
+    static const char *const swizzles[] = {
+        [CU_TENSOR_MAP_SWIZZLE_NONE] = "0",
+        [CU_TENSOR_MAP_SWIZZLE_32B] = "32",
+        [CU_TENSOR_MAP_SWIZZLE_64B] = "64",
+        [CU_TENSOR_MAP_SWIZZLE_128B] = "128",
+        NULL,
+    };
+    qk_reader *reader = compiler->reader;
+    qk_tensor_map *map = qk_allocate(reader, 1, sizeof *map);
+    if (!map) return NULL;
+    map->dtype = (uint16_t)qk_read_count(reader, "a dtype", UINT16_MAX);
+    map->data_type = (int)map_data_type(reader, map->dtype);
+    map->swizzle = qk_read_choice(reader, "a swizzle", swizzles);
+    map->rank = (int)qk_read_integer(reader, "a tensor map's rank", 1, QK_MAX_RANK);
+    for (int i = 0; i < map->rank; i++) map->sizes[i] = qk_read_formula(compiler);
+    qk_read_integer(reader, "a tensor map's number of strides", map->rank - 1, map->rank - 1);
+    for (int i = 0; i < map->rank - 1; i++) map->strides[i] = qk_read_formula(compiler);
+    qk_read_integer(reader, "a box's rank", map->rank, map->rank);
+    for (int i = 0; i < map->rank; i++) map->box[i] = (uint32_t)qk_read_integer(reader, "a box's size", 1, MAX_BOX);
+    return map;
+}
+
+static qk_register read_f32_scalar(qk_reader *reader, const qk_op *op) {
+    const char *name = qk_read_text(reader);
+    for (int i = 0; i < op->operand_count; i++) {
+        const qk_operand *operand = &op->operands[i];
+        if (operand->role == QK_SCALAR && operand->dtypes[0] == QK_F32 && !strcmp(name, operand->name))
+            return operand->inputs + QK_VALUE;
+    }
+    qk_reject(reader, "its op has no f32 scalar '%s'", name);
+    return 0;
+}
+
+static void read_parameters(qk_compiler *compiler, qk_variant *variant) {
+    static const char *const slots[] = {"tensor_map", "pointer", "i32", "i64", "f32", NULL};
+    qk_reader *reader = compiler->reader;
+    variant->parameters = qk_read_list(reader, "the number of parameters", QK_MAX_PARAMETERS, sizeof(qk_parameter),
+                                       &variant->parameter_count);
+    int map_count = 0;
+    for (int i = 0; i < variant->parameter_count; i++) {
+        qk_parameter *parameter = &variant->parameters[i];
+        parameter->name = qk_read_text(reader);
+        parameter->slot = (qk_slot)qk_read_choice(reader, "a kind of parameter", slots);
+        parameter->value =
+            parameter->slot == QK_F32_PARAMETER ? read_f32_scalar(reader, compiler->op) : qk_read_formula(compiler);
+        if (parameter->slot != QK_MAP_PARAMETER) continue;
+        parameter->map = read_tensor_map(compiler);
+        if (++map_count > QK_MAX_TENSOR_MAPS) qk_reject(reader, "it has more than %d tensor maps", QK_MAX_TENSOR_MAPS);
+    }
+}
+
+static void read_variant(qk_compiler *compiler, qk_variant *variant, bool *decides) {
+    qk_reader *reader = compiler->reader;
+    variant->id = qk_read_text(reader);
+    reader->part = "variant";
+    reader->id = variant->id;
+    read_arch(reader, variant);
+    for (int count = qk_read_count(reader, "the number of values", QK_MAX_VALUES); count > 0; count--)
+        qk_read_value(compiler, qk_read_text(reader));
+
+    bool reads[QK_MAX_INPUTS];
+    variant->rules = qk_read_rules(compiler);
+    variant->cost = qk_read_formula(compiler);
+    variant->weigh = qk_take_program(compiler, reads);
+    if (reads[QK_RESIDENT_CLUSTERS] || reads[QK_WORKSPACE])
+        qk_reject(reader, "a rule or a cost may not depend on resident_clusters or workspace");
+    for (int i = 0; i < compiler->op->input_count; i++) decides[i] |= reads[i];
+
+    qk_read_integer(reader, "the grid's rank", 3, 3);
+    for (int i = 0; i < 3; i++) variant->grid[i] = qk_read_formula(compiler);
+    read_parameters(compiler, variant);
+    variant->prepare = qk_take_program(compiler, reads);
+    variant->reads_resident_clusters = reads[QK_RESIDENT_CLUSTERS];
+
+    variant->block = (unsigned)qk_read_integer(reader, "block", 1, MAX_BLOCK);
+    variant->cluster = (unsigned)qk_read_integer(reader, "cluster", 1, MAX_CLUSTER);
+    variant->shared_bytes = (unsigned)qk_read_count(reader, "shared_bytes", INT32_MAX);
+    variant->pdl = qk_read_flag(reader, "pdl");
+    variant->workspace_bytes = qk_read_count(reader, "workspace_bytes", INT32_MAX);
+}
+
+static void read_all(qk_compiler *compiler, const qk_op *op, qk_variants *variants) {
+    qk_reader *reader = compiler->reader;
+    variants->items =
+        qk_read_list(reader, "the number of variants", MAX_VARIANTS, sizeof(qk_variant), &variants->count);
+    if (variants->count == 0) qk_reject(reader, "it has no variant");
+    bool decides[QK_MAX_INPUTS] = {0};
+    for (int i = 0; i < variants->count && !reader->failed; i++) {
+        variants->items[i].index = i;
+        qk_restart_compiler(compiler, op);
+        read_variant(compiler, &variants->items[i], decides);
+    }
+    for (qk_register i = 0; i < op->input_count; i++)
+        if (decides[i]) variants->deciders[variants->decider_count++] = i;
+    qk_memo_init(&variants->cheapest, 1 + variants->decider_count, reader);
+}
+
+qk_variants *qk_read_variants(const qk_op *op, const qk_bytes *table, qk_error *error) {
+    qk_reader reader = qk_start_reading(table->data, table->size, error);
+    reader.part = "op";
+    reader.id = op->id;
+    qk_variants *variants = qk_allocate(&reader, 1, sizeof *variants);
+    qk_compiler *compiler = qk_new_compiler(&reader);
+    if (!reader.failed) read_all(compiler, op, variants);
+    free(compiler);
+    if (!qk_finish_reading(&reader)) return NULL;
+    variants->arena = reader.arena;
+    return variants;
+}

@@ -1,0 +1,75 @@
+#include "text.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <string.h>
+
+void qk_append_list(qk_error *error, const char *format, va_list values) {
+    if (!error) return;
+    size_t used = strlen(error->text);
+    vsnprintf(error->text + used, sizeof error->text - used, format, values);
+}
+
+void qk_append(qk_error *error, const char *format, ...) {
+    va_list values;
+    va_start(values, format);
+    qk_append_list(error, format, values);
+    va_end(values);
+}
+
+bool qk_fail(qk_error *error, qk_status status, const char *format, ...) {
+    if (!error) return false;
+    error->status = status;
+    error->text[0] = '\0';
+    va_list values;
+    va_start(values, format);
+    qk_append_list(error, format, values);
+    va_end(values);
+    return false;
+}
+
+bool qk_out_of_memory(qk_error *error) { return qk_fail(error, QK_NO_MEMORY, "the host is out of memory"); }
+
+QK_PRINTF(2) static void extend(qk_phrase *phrase, const char *format, ...) {
+    size_t used = strlen(phrase->text);
+    va_list values;
+    va_start(values, format);
+    vsnprintf(phrase->text + used, sizeof phrase->text - used, format, values);
+    va_end(values);
+}
+
+qk_phrase qk_tuple(const int64_t *values, int count) {
+    qk_phrase phrase = {"("};
+    for (int i = 0; i < count; i++) extend(&phrase, "%s%" PRId64, i ? ", " : "", values[i]);
+    extend(&phrase, count == 1 ? ",)" : ")");
+    return phrase;
+}
+
+qk_phrase qk_dtype_name(uint16_t dtype) {
+    static const char *const sized[] = {[0] = "i", [1] = "u", [2] = "f", [4] = "bf", [5] = "complex"};
+    static const char *const named[] = {[6] = "bool", [10] = "e4m3", [12] = "e5m2"};
+    size_t code = dtype >> 8;
+    int bits = dtype & 0xff;
+    qk_phrase phrase = {""};
+    if (code < sizeof sized / sizeof *sized && sized[code]) extend(&phrase, "%s%d", sized[code], bits);
+    else if (code < sizeof named / sizeof *named && named[code]) extend(&phrase, "%s", named[code]);
+    else extend(&phrase, "DLPack type %zu of %d bits", code, bits);
+    return phrase;
+}
+
+qk_phrase qk_describe_argument(const qk_argument *argument) {
+    qk_phrase phrase = {""};
+    switch (argument->kind) {
+    case QK_ABSENT: extend(&phrase, "absent"); break;
+    case QK_INTEGER: extend(&phrase, "%" PRId64, argument->integer); break;
+    case QK_FLAG: extend(&phrase, argument->integer ? "True" : "False"); break;
+    case QK_REAL: extend(&phrase, "%#g", argument->real); break;
+    case QK_WORD: extend(&phrase, "'%.100s'", argument->text); break;
+    case QK_FOREIGN: extend(&phrase, "of type %s", argument->text); break;
+    case QK_TENSOR:
+        extend(&phrase, "a tensor of %s with shape %s", qk_dtype_name(argument->tensor.dtype).text,
+               qk_tuple(argument->tensor.sizes, argument->tensor.rank).text);
+        break;
+    }
+    return phrase;
+}

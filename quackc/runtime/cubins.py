@@ -1,0 +1,33 @@
+"""Reading a cubin out of a bundle, and proving that it is the one the manifest names."""
+
+import hashlib
+import os
+import stat
+
+from quackc.model.errors import QuackcError
+
+_CURE = "Build or copy the bundle again."
+
+
+def read_cubin(folder: str, relative_path: str, sha256: str) -> bytes:
+    """`folder` must be a real path. The bytes returned are the bytes that were hashed."""
+    named = os.path.join(folder, relative_path)
+    path = os.path.realpath(named)
+    if os.path.isabs(relative_path) or os.path.commonpath([folder, path]) != folder:
+        raise QuackcError(f"the cubin {relative_path} leaves the bundle {folder}: it leads to {path}. {_CURE}")
+    try:
+        if not stat.S_ISREG(os.stat(path).st_mode):  # opening a pipe would wait for ever
+            raise QuackcError(f"the cubin {named} cannot be read: it is not a regular file. {_CURE}")
+        with open(path, "rb") as file:
+            cubin = file.read()
+    except FileNotFoundError:
+        raise QuackcError(f"the cubin {named} is missing. {_CURE}") from None
+    except OSError as error:
+        raise QuackcError(f"the cubin {named} cannot be read: {error.strerror}.") from None
+    digest = hashlib.sha256(cubin).hexdigest()
+    if digest != sha256:
+        raise QuackcError(
+            f"the cubin {named} has changed: its {len(cubin)} bytes have the SHA-256 {digest}, "
+            f"and the manifest says {sha256}. If the bundle was rebuilt, load it again. Otherwise: {_CURE.lower()}"
+        )
+    return cubin

@@ -1,0 +1,53 @@
+"""The Python side of a launcher: it hands over tables, cubins and memory as the extension asks for them."""
+
+import struct
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from quackc.model.errors import QuackcError
+from quackc.model.manifest import Manifest
+from quackc.runtime import frameworks, tables
+from quackc.runtime.cubins import read_cubin
+
+
+class Host:
+    error_type = QuackcError
+    framework = staticmethod(frameworks.framework)
+    allocate_output = staticmethod(frameworks.allocate_output)
+    allocate_workspace = staticmethod(frameworks.allocate_workspace)
+
+    def __init__(self, manifest: Manifest, folder: str) -> None:
+        self._folder = folder
+        with _reading("an entry"):
+            self._ops = sorted(manifest["ops"], key=lambda op: int(op["preference"]))
+            self._variants: dict[str, list[tables.Entry]] = {op["id"]: [] for op in self._ops}
+            if len(self._variants) < len(self._ops):
+                raise ValueError("two ops have the same id")
+            for variant in manifest["variants"]:
+                if variant["op"] not in self._variants:
+                    raise ValueError(f"variant {variant['id']} belongs to the unknown op {variant['op']}")
+                self._variants[variant["op"]].append(variant)
+            if len({variant["id"] for variant in manifest["variants"]}) < len(manifest["variants"]):
+                raise ValueError("two variants have the same id")
+            self.op_table = tables.op_table(manifest["least_driver"], self._ops)
+
+    def variant_table(self, op: int) -> bytes:
+        op_id = self._ops[op]["id"]
+        with _reading(f"a variant of op {op_id}"):
+            return tables.variant_table(self._variants[op_id])
+
+    def cubin(self, op: int, variant: int) -> bytes:
+        entry = self._variants[self._ops[op]["id"]][variant]
+        with _reading(f"variant {entry['id']}"):
+            return read_cubin(self._folder, entry["cubin"], entry["sha256"])
+
+
+@contextmanager
+def _reading(part: str) -> Iterator[None]:
+    """A manifest is used as raw JSON, so a fault in its structure shows as one of Python's own errors."""
+    try:
+        yield
+    except KeyError as error:
+        raise QuackcError(f"the manifest is not valid: {part} has no {error}") from None
+    except (TypeError, ValueError, AttributeError, OverflowError, RecursionError, struct.error) as error:
+        raise QuackcError(f"the manifest is not valid: {part} is malformed: {error}") from None

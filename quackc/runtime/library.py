@@ -1,0 +1,58 @@
+"""A loaded bundle."""
+
+import os
+from collections.abc import Callable
+from typing import Any
+
+from quackc.model.errors import QuackcError
+from quackc.model.manifest import Manifest, read_manifest
+from quackc.runtime import _launcher
+from quackc.runtime.host import Host
+
+DRIVER = "libcuda.so.1"
+
+
+class Library:
+    """A bundle's functions, such as `linear` and `gemm`, each as an attribute. `quackc.load` makes one."""
+
+    def __init__(self, path: str | os.PathLike[str], *, debug: bool = False, driver: str = DRIVER) -> None:
+        self._folder = os.path.realpath(path)  # cubins are read later, perhaps after a chdir
+        host = Host(read_manifest(path), self._folder)
+        self._launcher = _launcher.open(host.op_table, host, driver, debug)
+        self._choosers = _launcher.functions(self._launcher, False)
+        for name, function in _checked(_launcher.functions(self._launcher, True)).items():
+            setattr(self, name, function)
+
+    def preload(self) -> None:
+        """Check and load every cubin now, rather than at its first use."""
+        _launcher.preload(self._launcher)
+
+    def _choose(self, function: str, /, *args: Any, **kwargs: Any) -> str:
+        """The id of the variant that a call would get. Nothing is loaded, allocated or launched."""
+        if function not in self._choosers:
+            raise QuackcError(self._lacks(function))
+        return str(self._choosers[function](*args, **kwargs))
+
+    def _lacks(self, function: str) -> str:
+        return f"the bundle {self._folder} has no function {function!r}. It has: {', '.join(self._choosers)}."
+
+    def __getattr__(self, name: str) -> Callable[..., Any]:
+        raise AttributeError(name if name.startswith("_") else self._lacks(name))
+
+    def __repr__(self) -> str:
+        return f"<quackc.Library {self._folder}: {', '.join(self._choosers)}>"
+
+
+def validate(manifest: Manifest) -> None:
+    """Raise QuackcError unless the launcher accepts every op and variant. Reads no cubin and makes no CUDA call."""
+    host = Host(manifest, folder="")
+    launcher = _launcher.open(host.op_table, host, DRIVER, False)
+    _checked(_launcher.functions(launcher, False))
+    _launcher.validate(launcher)
+
+
+def _checked(functions: dict[str, Callable[..., Any]]) -> dict[str, Callable[..., Any]]:
+    for name in functions:
+        if not name.isidentifier() or name.startswith("_") or hasattr(Library, name):
+            raise QuackcError(f"the manifest is not valid: a function cannot be named {name!r}")
+    return functions

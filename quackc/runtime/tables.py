@@ -1,0 +1,112 @@
+"""Flattening a manifest into the tables that csrc/read_ops.c and csrc/read_variants.c read.
+
+Only the manifest's structure is relied on here. The C reader checks every value.
+"""
+
+import struct
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+from quackc.model.dtypes import DTYPES, spellings
+
+Entry = dict[str, Any]
+Tokens = Iterator[object]
+
+
+def op_table(least_driver: Entry, ops: Sequence[Entry]) -> bytes:
+    tokens = [least_driver["cuda"], least_driver["version"], len(ops)]
+    for op in ops:
+        tokens += _op(op)
+    return _joined(tokens)
+
+
+def variant_table(variants: Sequence[Entry]) -> bytes:
+    tokens: list[object] = [len(variants)]
+    for variant in variants:
+        tokens += _variant(variant)
+    return _joined(tokens)
+
+
+def _joined(tokens: list[object]) -> bytes:
+    text = "\0".join(map(str, tokens)) + "\0"
+    if text.count("\0") != len(tokens):
+        raise ValueError("a text holds a NUL")
+    return text.encode()
+
+
+def _counted(items: Iterable[object]) -> tuple[object, ...]:
+    listed = tuple(items)
+    return len(listed), *listed
+
+
+def _dtype(name: str) -> int:
+    if name not in DTYPES:
+        raise ValueError(f"the dtype {name!r} is unknown")
+    return DTYPES[name].code
+
+
+def _rules(rules: Sequence[Entry]) -> Tokens:
+    yield len(rules)
+    for rule in rules:
+        yield from (rule["formula"], rule["message"])
+
+
+def _op(op: Entry) -> Tokens:
+    tensors, scalars, derived = op["tensors"], op["scalars"], op["derived"]
+    free_axes = dict.fromkeys(axis for tensor in tensors for axis in tensor["axes"] if axis not in derived)
+    yield from (op["id"], *_counted([*free_axes, *derived]), len(derived), len(tensors) + len(scalars))
+    for tensor in tensors:
+        yield from _tensor(tensor)
+    for scalar in scalars:
+        yield from _scalar(scalar)
+    for aliases in [tensor["may_alias"] for tensor in tensors] + [()] * len(scalars):
+        yield from _counted(aliases)
+    yield len(op["selectors"])
+    for selector in op["selectors"]:
+        yield from _selector(selector)
+    yield from derived.values()
+    yield from _rules(op["rules"])
+    yield len(op["functions"])
+    for function in op["functions"]:
+        yield from (function["name"], len(function["positional"]))
+        for positional in function["positional"]:
+            yield from (positional["keyword"], positional["operand"], *_counted(positional["axes"]))
+        yield function["folded_axis"] or ""
+
+
+def _tensor(tensor: Entry) -> Tokens:
+    contents = tensor["contents"] or {"kind": "", "axis": ""}
+    yield from (tensor["name"], tensor["role"], *_counted(map(_dtype, tensor["dtypes"])), *_counted(tensor["axes"]))
+    yield from (tensor["contiguous"] or "", int(tensor["optional"]), int(tensor["broadcast"]))
+    yield from (contents["kind"], contents["axis"])
+
+
+def _scalar(scalar: Entry) -> Tokens:
+    default = scalar["default"] or 0
+    bits = int.from_bytes(struct.pack("<f", default), "little") if scalar["dtype"] == "f32" else int(default)
+    yield from (scalar["name"], "scalar", scalar["dtype"], int(scalar["default"] is None), bits)
+    yield int(scalar["on_device"])
+
+
+def _selector(selector: Entry) -> Tokens:
+    value = selector["value"]
+    words = (value, *spellings(value)) if value in DTYPES else (value,)
+    yield from (selector["name"], value, *_counted(words), int(selector["default"]), selector["implied_by"] or "")
+
+
+def _variant(variant: Entry) -> Tokens:
+    recipe = variant["recipe"]
+    yield from (variant["id"], variant["arch"], len(recipe["values"]))
+    for name_and_formula in recipe["values"].items():
+        yield from name_and_formula
+    yield from _rules(recipe["rules"])
+    yield from (variant["cost"], *_counted(recipe["grid"]), len(recipe["parameters"]))
+    for parameter in recipe["parameters"]:
+        yield from (parameter["name"], parameter["kind"])
+        if parameter["kind"] == "tensor_map":
+            yield from (parameter["address"], _dtype(parameter["dtype"]), parameter["swizzle"])
+            yield from (*_counted(parameter["sizes"]), *_counted(parameter["strides"]), *_counted(parameter["box"]))
+        else:
+            yield parameter["formula"]
+    yield from (recipe["block"], recipe["cluster"], recipe["shared_bytes"], int(recipe["pdl"]))
+    yield recipe["workspace_bytes"]
