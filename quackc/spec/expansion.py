@@ -110,8 +110,7 @@ class _Product:
         if len(self.variants) > variants_before:
             self.served.add((op.id, target.name))
             if self.entry.fallback:
-                family = self.entry.family
-                self.variants += [family.variant(op, schedule, target) for schedule in family.fallbacks(op, target)]
+                self._add_fallbacks(op, op_given, target)
         elif len(self.skips) > skips_before:
             self.starved[op.id, target.name] = self.skips[skips_before:]
 
@@ -138,6 +137,13 @@ class _Product:
             if not excluded({**known, **variant.schedule}):  # planning may have settled further options
                 self.variants.append(variant)
                 self.used.update(op_given.items(), given.items())
+
+    def _add_fallbacks(self, op: Op, op_given: Options, target: Target) -> None:
+        for schedule in self.entry.family.fallbacks(op, target):
+            try:
+                self.variants.append(self.entry.family.variant(op, schedule, target))
+            except Illegal as illegal:
+                self._skip(target, op_given, Illegal(f"the fallback cannot be built: {illegal}", *illegal.options))
 
     def _skip(self, target: Target, options: Options, illegal: Illegal) -> None:
         self.skips.append(Skip(self.entry.line, target.name, options, sentence(str(illegal)), illegal.options))

@@ -109,6 +109,13 @@ def test_an_op_wholly_excluded_has_no_fallback_either(specs):
     assert {variant.op.id for variant in specs.load(spec).variants} == {"iron_none_false"}
 
 
+def test_an_illegal_fallback_is_a_skip(specs, monkeypatch):
+    monkeypatch.setattr(specs.toy, "fallbacks", lambda op, target: [{"tile": (12, 8), "depth": 1}])
+    expansion = specs.load(specs.entry("metal: iron", "tile: 8x8"))
+    assert [variant.id for variant in expansion.variants] == ["iron_none_false_8x8_1"]
+    assert expansion.skips[0].reason.startswith("the fallback cannot be built: M must be")
+
+
 def test_a_value_legal_nowhere_is_blamed_on_its_own_line_and_alone(specs):
     assert specs.errors(specs.entry("metal: iron", "depth: 2", "tile:", "  - 12x8")) == [
         "7: tile 12x8: M must be a multiple of 8. Try 8x8."
