@@ -6,4 +6,4 @@ epilogues:
 kernels:
   - family: gemm
     dtype: [bf16, f16]
-    epilogue: [none, bias, bias_gelu, swiglu, residual]
+    epilogue: [none, bias, bias_gelu, swiglu, residual, linear_combination]

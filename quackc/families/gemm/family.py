@@ -27,7 +27,7 @@ class Gemm:
         return make_op(given, definitions)
 
     def schedules(self, op: Op, given: Options, target: Target) -> Sequence[Options]:
-        return schedules.complete(problem_of(op.options), given)
+        return schedules.complete(problem_of(op.options), given, target)
 
     def fallbacks(self, op: Op, target: Target) -> Sequence[Options]:
         return self.schedules(op, {"schedule": "general"}, target)
@@ -51,7 +51,9 @@ class Gemm:
 
 def _name(op: Op, schedule: Schedule, target: Target) -> str:
     words = [op.id, target.name.replace("_", ""), f"{spelled(schedule.tile)}x{schedule.tile_k}", f"s{schedule.stages}"]
-    if schedule.schedule != "general":
+    if schedule.split_k > 1:
+        words.append(f"split{schedule.split_k}")
+    elif schedule.schedule != "general":
         words.append(f"c{spelled(schedule.cluster)}")
     words += [schedule.schedule, schedule.persistence, *("swapped",) * schedule.swap_ab]
     return "_".join(words)

@@ -34,5 +34,6 @@ OPTIONS = (
     Option("schedule", _SCHEDULES, "schedule", "How a block's warps share its tiles."),
     Option("persistence", Choice(("none", "static", "dynamic", "clc")), "schedule", "How blocks get their tiles."),
     Option("swap_ab", Flag(), "schedule", "B takes the 64-row side of the MMA, so that M can be as small as 8."),
+    Option("split_k", Integer(1, 8), "schedule", "Blocks of a cluster that each sum a part of K."),
     Option("stages", Integer(2, 32), "schedule", "Depth of the load pipeline."),
 )

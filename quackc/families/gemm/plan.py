@@ -92,6 +92,8 @@ class Barriers:
     ticket_full: int
     ticket_empty: int
     ticket: int
+    partial_full: int
+    partial_empty: int
 
 
 @dataclass(frozen=True)
@@ -103,12 +105,14 @@ class Plan:
     columns: Feed
     cluster_m: int
     cluster_n: int
+    split_k: int  # blocks of a cluster that each sum a part of K
     stages: int
     warpgroups: int  # those that multiply
     registers: tuple[int, int] | None  # of a producer and a consumer thread, after rebalancing
     chunk: int  # columns of a strip that the epilogue finishes at a time
     stagings: tuple[Staging, ...]  # a matrix that has none goes straight to or from registers
     vectors_offset: int
+    partials_offset: int
     barriers: Barriers
     shared_bytes: int
 
@@ -123,7 +127,12 @@ class Plan:
 
     @property
     def cluster(self) -> int:
-        return self.cluster_m * self.cluster_n
+        """Its blocks either share their loads or split K, never both."""
+        return self.cluster_m * self.cluster_n * self.split_k
+
+    @property
+    def multicasts(self) -> bool:
+        return self.cluster_m * self.cluster_n > 1
 
     @property
     def threads(self) -> int:
@@ -139,9 +148,24 @@ class Plan:
         return self.rows.extent // (STRIP_ROWS * self.tile_warps)
 
     @property
+    def output_strips(self) -> int:
+        """Where the rows are paired, the first half of a warp's strips is gate and the second is up."""
+        return self.strips // self.rows.matrix.halves
+
+    @property
+    def sums(self) -> int:
+        """Accumulators in each thread."""
+        return self.strips * self.columns.extent // 2
+
+    @property
+    def partial_bytes(self) -> int:
+        """Of one warp's sums."""
+        return self.sums * 32 * 4
+
+    @property
     def chunks(self) -> int:
         """Chunks of one tile that fall to each warp."""
-        return self.strips * self.step(self.columns.axis) // self.chunk
+        return self.output_strips * self.step(self.columns.axis) // self.chunk
 
     @property
     def loads_weights_early(self) -> bool:
@@ -153,12 +177,16 @@ class Plan:
         feed = self.feeds[axis == "n"]
         return feed.extent // 2 if feed.matrix.pairing else feed.extent
 
+    def stages_through_tma(self, matrix: Matrix) -> bool:
+        """TMA can start a box anywhere but along the contiguous axis, where a group may start unaligned."""
+        return self.schedule != "general" and matrix.inner != self.problem.varlen
+
     def staging(self, matrix: Matrix) -> Staging | None:
         return next((staging for staging in self.stagings if staging.box.matrix == matrix), None)
 
 
-def shared_vectors(problem: Problem, axis: str) -> list[tuple[Vector, int]]:
-    """Each half of each vector along the columns; a warpgroup shares these through shared memory."""
+def vectors_along(problem: Problem, axis: str) -> list[tuple[Vector, int]]:
+    """Each half of each vector along an axis."""
     return [
         (vector, half)
         for vector in problem.vectors

@@ -1,7 +1,8 @@
 """From a schedule to a plan: legality, registers, and the layout of shared memory."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from contextlib import suppress
+from dataclasses import dataclass, fields, replace
 
 from quackc.families.gemm.plan import (
     BARRIER_BYTES,
@@ -13,16 +14,17 @@ from quackc.families.gemm.plan import (
     Feed,
     Plan,
     Staging,
-    shared_vectors,
+    vectors_along,
 )
 from quackc.families.gemm.problem import Matrix, Problem
-from quackc.families.gemm.registers import most_accumulators, register_split
+from quackc.families.gemm.registers import most_sums, register_split
 from quackc.model.errors import Illegal
 from quackc.model.targets import Target
 
 SWIZZLE_SPAN = 128
 SWIZZLE_PERIOD = 8 * SWIZZLE_SPAN
 MOST_STAGES = 16
+RESERVED_BYTES = 1024  # of an SM's shared memory, for each resident block
 
 
 @dataclass(frozen=True)
@@ -33,6 +35,7 @@ class Schedule:
     tile_k: int
     persistence: str
     swap_ab: bool
+    split_k: int
     stages: int | None = None  # None takes as many as fit
 
 
@@ -42,8 +45,7 @@ def make_plan(problem: Problem, schedule: Schedule, target: Target) -> Plan:
     a = _feed(problem, schedule, problem.a, "m")
     b = _feed(problem, schedule, problem.b, "n")
     rows, columns = (b, a) if schedule.swap_ab else (a, b)
-    warpgroups = _warpgroups(schedule, rows.extent)
-    unplaced = Plan(
+    plan = Plan(
         problem=problem,
         schedule=schedule.schedule,
         persistence=schedule.persistence,
@@ -51,24 +53,32 @@ def make_plan(problem: Problem, schedule: Schedule, target: Target) -> Plan:
         columns=columns,
         cluster_m=schedule.cluster[0],
         cluster_n=schedule.cluster[1],
+        split_k=schedule.split_k,
         stages=0,
-        warpgroups=warpgroups,
-        registers=None if general else register_split(problem, warpgroups),
+        warpgroups=_warpgroups(schedule, rows),
+        registers=None,
         chunk=0,
         stagings=(),
         vectors_offset=0,
-        barriers=Barriers(0, 0, 0, 0, 0, 0, 0),
+        partials_offset=0,
+        barriers=Barriers(*[0] * len(fields(Barriers))),
         shared_bytes=0,
     )
-    accumulators, most = unplaced.strips * columns.extent // 2, most_accumulators(unplaced)
-    if accumulators > most:
+    plan = replace(plan, registers=register_split(plan))
+    if plan.sums > most_sums(plan):
         raise Illegal(
-            f"a thread of a {schedule.schedule} tile would hold {accumulators} sums, and this op leaves "
-            f"registers for {most}. Try a smaller tile.",
+            f"a thread of a {schedule.schedule} tile would hold {plan.sums} sums, and this op leaves "
+            f"registers for {most_sums(plan)}. Try a smaller tile.",
             "tile",
             "schedule",
         )
-    return _fit(unplaced, schedule.stages or (3 if general else None), target.shared_bytes)
+    if schedule.swap_ab and not schedule.stages and plan.sums <= 64:
+        # With half of the SM left free, the next kernel's block can move in and start on its weights.
+        with suppress(Illegal):
+            half = _fit(plan, None, (target.shared_bytes - RESERVED_BYTES) // 2)
+            if half.stages >= 4:
+                return half
+    return _fit(plan, schedule.stages or (3 if general else None), target.shared_bytes)
 
 
 def _check_general(problem: Problem, schedule: Schedule) -> None:
@@ -82,14 +92,17 @@ def _check_general(problem: Problem, schedule: Schedule) -> None:
         raise Illegal("the general kernel's persistence is none or static", "persistence", "schedule")
     if schedule.swap_ab:
         raise Illegal("the general kernel does not swap its operands", "swap_ab", "schedule")
+    if schedule.split_k > 1:
+        raise Illegal("the general kernel does not split K", "split_k", "schedule")
 
 
 def _check_hopper(problem: Problem, schedule: Schedule) -> None:
     tile_m, tile_n = schedule.tile
     sides = (("M", tile_m, lambda m: f"{m}x{tile_n}"), ("N", tile_n, lambda n: f"{tile_m}x{n}"))
     rows, columns = sides[::-1] if schedule.swap_ab else sides
-    _check_side(*rows, 64)
-    _check_side(*columns, 16 if problem.epilogue.paired_acc else 8)
+    halves = {"M": 1, "N": 2 if problem.epilogue.paired_acc else 1}
+    _check_side(*rows, 64 * halves[rows[0]])
+    _check_side(*columns, 8 * halves[columns[0]])
     if schedule.tile_k not in (32, 64, 128):
         raise Illegal("tile_k must be 32, 64 or 128", "tile_k")
     if schedule.cluster[0] * schedule.cluster[1] not in (1, 2, 4):
@@ -100,8 +113,14 @@ def _check_hopper(problem: Problem, schedule: Schedule) -> None:
         raise Illegal("ping-pong overlaps one tile with the next, so it must be persistent", "persistence", "schedule")
     if problem.gather and schedule.cluster[1] > 1:
         raise Illegal("a gathered A cannot be multicast, so the cluster's N must be 1", "cluster", "gather")
-    if schedule.swap_ab and (problem.gather or problem.epilogue.gated):
-        raise Illegal("swap_ab does not work with gather or with a gated epilogue", "swap_ab")
+    if schedule.swap_ab and problem.gather:
+        raise Illegal("a gathered A cannot be swapped", "swap_ab", "gather")
+    if schedule.swap_ab and problem.b.adjacent_pairs:
+        raise Illegal("swap_ab cannot take apart the gate and up of an interleaved, N-major B", "swap_ab", "b_major")
+    if schedule.split_k > 1 and schedule.cluster != (1, 1):
+        raise Illegal("split_k forms a cluster of its own, so cluster must be 1x1", "split_k", "cluster")
+    if schedule.split_k > 1 and schedule.schedule == "pingpong":
+        raise Illegal("split_k needs the cooperative schedule", "split_k", "schedule")
 
 
 def _check_side(name: str, size: int, spell: Callable[[int], str], multiple: int) -> None:
@@ -113,9 +132,9 @@ def _check_side(name: str, size: int, spell: Callable[[int], str], multiple: int
         raise Illegal(f"{name} must be a multiple of {multiple}. Try {nearby}.", "tile")
 
 
-def _warpgroups(schedule: Schedule, rows: int) -> int:
+def _warpgroups(schedule: Schedule, rows: Feed) -> int:
     if schedule.schedule == "cooperative":
-        return 2 if rows == 256 else rows // 64
+        return 2 if rows.extent == 256 else rows.extent // rows.matrix.halves // 64
     return 2 if schedule.schedule == "pingpong" else 1
 
 
@@ -157,16 +176,15 @@ def _fit(plan: Plan, stages: int | None, capacity: int) -> Plan:
 
 
 def _staged(plan: Plan) -> list[Matrix]:
-    """TMA can start a box anywhere but along the contiguous axis, where a group may start unaligned."""
-    problem = plan.problem
-    matrices = () if plan.schedule == "general" else problem.outputs + problem.tiles
-    return [matrix for matrix in matrices if matrix.inner != problem.varlen]
+    return [matrix for matrix in plan.problem.outputs + plan.problem.tiles if plan.stages_through_tma(matrix)]
 
 
 def _chunk_widths(plan: Plan) -> list[int]:
     axis = plan.columns.axis
     column_bytes = [matrix.element_bytes * matrix.scale(axis) for matrix in _staged(plan) if matrix.inner == axis]
     widest = SWIZZLE_SPAN // max(column_bytes, default=4)
+    if len(plan.problem.outputs + plan.problem.tiles) > 3:
+        widest = 16  # a chunk of every one of them is in registers at once
     return [chunk for chunk in (64, 32, 16, 8) if chunk <= widest and plan.step(axis) % chunk == 0]
 
 
@@ -190,9 +208,10 @@ def _place(plan: Plan, stages: int, chunk: int, load_depth: int) -> Plan:
         box = Box(matrix, inner, sides[matrix.outer], clipped=is_output and matrix.outer == problem.varlen)
         depth = STORE_BUFFERS if is_output else load_depth
         stagings.append(Staging(box, depth, take(warps * depth * box.bytes * matrix.halves, SWIZZLE_PERIOD)))
-    vector_values = len(shared_vectors(problem, columns.axis)) * plan.step(columns.axis)
+    vector_values = len(vectors_along(problem, columns.axis)) * plan.step(columns.axis)
     vectors_offset = take(plan.warpgroups * vector_values * 4, 16)
-    counts = (stages, stages, 2, warps * load_depth, TICKETS, TICKETS, TICKETS)
+    partials_offset = take(-(-warps // plan.split_k) * (plan.split_k - 1) * plan.partial_bytes, 16)
+    counts = (stages, stages, 2, warps * load_depth, TICKETS, TICKETS, TICKETS, warps, warps)
     barriers = Barriers(*(take(count * BARRIER_BYTES, BARRIER_BYTES) for count in counts))
     return replace(
         plan,
@@ -202,6 +221,7 @@ def _place(plan: Plan, stages: int, chunk: int, load_depth: int) -> Plan:
         chunk=chunk,
         stagings=tuple(stagings),
         vectors_offset=vectors_offset,
+        partials_offset=partials_offset,
         barriers=barriers,
         shared_bytes=end,
     )

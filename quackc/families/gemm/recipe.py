@@ -29,6 +29,7 @@ def make_recipe(plan: Plan) -> Recipe:
     sizes |= {name: name for name in ("band", "band_of_rows")}
     sizes |= {"source": "source"} if problem.gather else {}
     sizes |= {"constant_weights": "constant_weights != 0"} if plan.loads_weights_early else {}
+    sizes |= {} if general else {"b.read_once": "tiles_m == 1 and batches == 1"}
     parameters += [Value(name, "i32", formula) for name, formula in sizes.items()]
 
     must_align = [] if general else [box.matrix for box in boxes] + copied

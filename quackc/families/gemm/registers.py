@@ -1,21 +1,36 @@
-"""How a block's registers are shared out, and how large an accumulator they leave room for."""
+"""How a block's registers are shared out, and how large an accumulator they leave room for.
+
+A spill fails the build, so the reserves here, found by compiling, err on the large side.
+"""
 
 from quackc.families.gemm.plan import Plan
-from quackc.families.gemm.problem import Problem
 
+REGISTER_FILE = 65536
 MOST_REGISTERS = 255
+FEW_SUMS = 32
 
 
-def register_split(problem: Problem, warpgroups: int) -> tuple[int, int] | None:
+def register_split(plan: Plan) -> tuple[int, int] | None:
     """A producer's and a consumer's registers. They add up to what the block is launched with."""
-    if warpgroups == 1:
-        return None
-    if warpgroups == 2:
-        return (56, 224) if problem.gather else (40, 232) if problem.grouped else (24, 240)
-    return (56, 152) if problem.gather else (32, 160)
+    problem = plan.problem
+    if plan.warpgroups == 1 or (plan.warpgroups == 2 and plan.sums <= FEW_SUMS):
+        return None  # and a block that asks for few leaves room on the SM for the next kernel's
+    if plan.warpgroups == 3:
+        return (56, 152) if problem.gather else (32, 160)
+    return (56, 224) if problem.gather else (40, 232) if problem.grouped else (24, 240)
 
 
-def most_accumulators(plan: Plan) -> int:
-    """A spill fails the build, so the reserve errs on the large side."""
-    available = plan.registers[1] if plan.registers else MOST_REGISTERS
-    return available - 24
+def most_sums(plan: Plan) -> int:
+    problem = plan.problem
+    at_launch = min(REGISTER_FILE // plan.threads // 8 * 8, MOST_REGISTERS)
+    planes = {part: 2 if part.pairing else 1 for part in problem.outputs + problem.tiles}
+    live_values = sum(planes.values()) + len(problem.vectors) + len(problem.scalars)
+    reserve = (
+        30
+        + 4 * max(live_values - 3, 0)
+        + 14 * sum(count for matrix, count in planes.items() if not plan.stages_through_tma(matrix))
+        + 8 * (problem.stochastic + (plan.split_k > 1))
+    )
+    available = plan.registers[1] if plan.registers else at_launch
+    # ptxas wants one MMA's operands to fit the registers that the block starts with.
+    return min(max(available - reserve, FEW_SUMS), plan.strips * (at_launch - 26))

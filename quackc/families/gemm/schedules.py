@@ -1,30 +1,55 @@
 """The schedules that an op gets where its spec leaves options out."""
 
 from collections.abc import Sequence
+from typing import Any
 
+from quackc.families.gemm.planner import Schedule, make_plan
 from quackc.families.gemm.problem import Problem
-from quackc.model.family import Options, OptionValue
+from quackc.model.errors import Illegal
+from quackc.model.family import Options
+from quackc.model.targets import Target
 
-_Choice = dict[str, OptionValue]
+# Schedules for one kind of shape, best first. An op gets the first that is legal for it.
+Ladder = list[dict[str, Any]]
 
-DEFAULTS: tuple[_Choice, ...] = (
-    {"tile": (128, 256), "cluster": (2, 1), "schedule": "cooperative"},
-    {"tile": (128, 192), "cluster": (2, 1), "schedule": "pingpong"},
-    {"tile": (128, 128), "cluster": (1, 1), "schedule": "cooperative"},
-    {"tile": (64, 64), "cluster": (1, 1), "schedule": "cooperative"},
+USUAL = {
+    "schedule": "cooperative",
+    "cluster": (1, 1),
+    "tile_k": 64,
+    "persistence": "static",
+    "swap_ab": False,
+    "split_k": 1,
+}
+
+
+def _ladder(*tiles: tuple[int, int], **options: Any) -> Ladder:
+    return [{"tile": tile, **options} for tile in tiles]
+
+
+GENERAL = _ladder((128, 128), (64, 128), (64, 64), schedule="general", persistence="none")
+DEFAULTS = (
+    _ladder((128, 256), (128, 192), (128, 128), cluster=(2, 1)),
+    _ladder((128, 192), (128, 160), (128, 128), cluster=(2, 1), schedule="pingpong"),
+    _ladder((128, 128)),
+    _ladder((64, 64)),
+    _ladder((16, 64), (16, 128), swap_ab=True),
 )
-GENERAL: _Choice = {"tile": (128, 128), "cluster": (1, 1), "schedule": "general", "persistence": "none"}
-SWAPPED: _Choice = {"tile": (64, 128), "cluster": (1, 1), "schedule": "cooperative"}
-USUAL: _Choice = {"tile_k": 64, "persistence": "static", "swap_ab": False}
 
 
-def complete(problem: Problem, given: Options) -> Sequence[Options]:
+def complete(problem: Problem, given: Options, target: Target) -> Sequence[Options]:
     if given.get("schedule") == "general":
-        choices: Sequence[_Choice] = (GENERAL,)
-    elif "tile" in given:
-        choices = ({"cluster": (1, 1), "schedule": "cooperative"},)
-    elif given.get("swap_ab"):
-        choices = (SWAPPED,)
+        ladders: Sequence[Ladder] = [GENERAL]
     else:
-        choices = DEFAULTS
-    return [{**USUAL, **choice, **given} for choice in choices]
+        ladders = [[{}]] if "tile" in given else DEFAULTS
+    rungs = [[{**USUAL, **rung, **given} for rung in ladder] for ladder in ladders]
+    legal = [next((rung for rung in ladder if _is_legal(problem, rung, target)), None) for ladder in rungs]
+    # A default that does not suit the op is nobody's mistake, unless none does: then one shows why.
+    return [rung for rung in legal if rung] or [rungs[0][0]]
+
+
+def _is_legal(problem: Problem, schedule: dict[str, Any], target: Target) -> bool:
+    try:
+        make_plan(problem, Schedule(**schedule), target)
+    except Illegal:
+        return False
+    return True

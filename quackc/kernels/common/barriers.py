@@ -1,8 +1,10 @@
 """mbarriers, named by their 32-bit address in shared memory, and the other ways in which threads meet."""
 
+from collections.abc import Sequence
+
 from cutlass import Boolean, Int32
 
-from quackc.kernels.common.internals import ptx
+from quackc.kernels.common.internals import operands, ptx
 
 
 def initialise(barrier: Int32, arrivals: int) -> None:
@@ -42,13 +44,19 @@ def arrive_in_block(barrier: Int32, rank: Int32 | int, when: Boolean) -> None:
     ptx("@$1 mbarrier.arrive.shared::cluster.b64 _, [$0];", in_block(barrier, rank), when)
 
 
-def send(address: Int32, value: Int32, barrier: Int32, rank: Int32, when: Boolean) -> None:
+def send(address: Int32, words: Sequence[Int32], barrier: Int32) -> None:
+    """Store four words in another block, and count their bytes on its barrier. Both addresses are `in_block`'s."""
+    text = f"st.async.shared::cluster.mbarrier::complete_tx::bytes.v4.b32 [$0], {operands(2, 4)}, [$1];"
+    ptx(text, address, barrier, *words)
+
+
+def post(address: Int32, word: Int32, barrier: Int32, rank: Int32, when: Boolean) -> None:
     """Store a word in another block, and arrive at its barrier when the word is there."""
     ptx(
         "@$3 mbarrier.arrive.expect_tx.shared::cluster.b64 _, [$2], 4; "
         "@$3 st.async.shared::cluster.mbarrier::complete_tx::bytes.b32 [$0], $1, [$2];",
         in_block(address, rank),
-        value,
+        word,
         in_block(barrier, rank),
         when,
     )

@@ -2,13 +2,13 @@
 
 import re
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import cutlass.experimental.cuda as experimental
 from cutlass import Boolean, Float32, Int16, Int32, Int64, Uint32, Uint64, cute
 from cutlass._mlir.dialects import llvm
 
-TensorMap = experimental.TensorMap
+TensorMap: TypeAlias = experimental.TensorMap
 
 _CONSTRAINTS = {Boolean: "b", Int16: "h", Int32: "r", Uint32: "r", Int64: "l", Uint64: "l", Float32: "f"}
 
@@ -22,7 +22,7 @@ def map_address(tensor_map: TensorMap) -> Int64:
     return Int64(tensor_map.get_ptr().toint())
 
 
-def ptx(text: str, *inputs: Any, returns: Sequence[type] = (), pure: bool = False) -> list[Any]:
+def ptx(text: str, *inputs: Any, returns: Sequence[Any] = (), pure: bool = False) -> list[Any]:
     """Emit inline PTX. $0, $1 and so on are the results and then the inputs; a Python int is an immediate.
 
     Statements that are not pure keep their order, which is what orders every access to memory.

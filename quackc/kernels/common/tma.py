@@ -2,8 +2,9 @@
 
 from collections.abc import Sequence
 
-from cutlass import Int16, Int32, Int64
+from cutlass import Boolean, Int16, Int32, Int64
 
+from quackc.kernels.common.integers import select
 from quackc.kernels.common.internals import operands, ptx
 
 Coordinates = Sequence[Int32 | int]
@@ -13,15 +14,32 @@ def prefetch_map(tensor_map: Int64) -> None:
     ptx("prefetch.tensormap [$0];", tensor_map)
 
 
-def load(target: Int32, tensor_map: Int64, at: Coordinates, barrier: Int32, blocks: Int16 | None = None) -> None:
+def cache_policy(read_once: Boolean) -> Int64:
+    """Data that is read once should be the first to leave L2."""
+    first, normal = (
+        ptx(f"createpolicy.fractional.L2::evict_{priority}.b64 $0, 1.0;", returns=[Int64], pure=True)[0]
+        for priority in ("first", "normal")
+    )
+    return select(read_once, first, normal)
+
+
+def load(
+    target: Int32,
+    tensor_map: Int64,
+    at: Coordinates,
+    barrier: Int32,
+    blocks: Int16 | None = None,
+    policy: Int64 | None = None,
+) -> None:
     """`blocks` is a mask of the cluster's blocks that each get the box, and the bytes on their barrier."""
     copy = f"cp.async.bulk.tensor.{len(at)}d.shared::cluster.global.mbarrier::complete_tx::bytes"
     places = f"[$0], [$2, {operands(3, len(at))}], [$1]"
-    arguments = (target, barrier, tensor_map, *map(Int32, at))
-    if blocks is None:
-        ptx(f"{copy} {places};", *arguments)
-    else:
-        ptx(f"{copy}.multicast::cluster {places}, ${len(arguments)};", *arguments, blocks)
+    arguments = [target, barrier, tensor_map, *map(Int32, at)]
+    for modifier, value in (".multicast::cluster", blocks), (".L2::cache_hint", policy):
+        if value is not None:
+            copy, places = copy + modifier, f"{places}, ${len(arguments)}"
+            arguments.append(value)
+    ptx(f"{copy} {places};", *arguments)
 
 
 def prefetch(tensor_map: Int64, at: Coordinates) -> None:

@@ -24,7 +24,7 @@ class Block:
     def here(cls, plan: Plan, parameters: dict[str, Any]) -> "Block":
         shared = Int32(arch.get_dyn_smem(Uint8, alignment=1024).toint())
         thread = arch.thread_idx()[0]
-        rank = arch.block_idx()[0] & (plan.cluster - 1)
+        rank = divide(arch.block_idx()[0], plan.cluster)[1]
         return cls(plan, parameters, shared, arch.make_warp_uniform(thread >> 5), thread & 31, rank)
 
     @property
@@ -35,9 +35,14 @@ class Block:
     def warpgroup_thread(self) -> Int32:
         return (self.warp & 3) * 32 + self.lane
 
+    @property
+    def peer(self) -> Int32:
+        """The block that this lane signals, when a warp signals the whole cluster."""
+        return divide(self.lane, self.plan.cluster)[1]
+
     def place(self, axis: str) -> Int32:
         """This block's position in its cluster, along m or n."""
-        return divide(self.rank, self.plan.cluster_m)[axis == "m"]
+        return divide(self.rank, self.plan.cluster_m)[axis == "m"] if self.plan.multicasts else Int32(0)
 
     def barrier(self, array: int, index: Int32 | int) -> Int32:
         return self.shared + array + index * BARRIER_BYTES

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
+import cutlass
 from cutlass import Int32, Int64, Uint32, cute
 
 from quackc.families.gemm.plan import WARPGROUP, Feed
@@ -34,7 +35,7 @@ def copy_unaligned(block: Block, feed: Feed, work: Work, k: Int32, stage: Int32)
 
 @cute.jit
 def _repeat(count: int, body: Callable[[Int32], None]) -> None:
-    for turn in range(count, unroll=2):
+    for turn in cutlass.range(count, unroll=2):
         body(turn)
 
 

@@ -13,7 +13,10 @@ from quackc.kernels.gemm.schedule.work import Work, end
 
 def read(block: Block, matrix: Matrix, work: Work, chunk: Chunk) -> Planes:
     return [
-        [numbers.decode(memory.load_global(address, matrix.element_bytes, live), matrix.dtype) for address, live in plane]
+        [
+            numbers.decode(memory.load_global(address, matrix.element_bytes, live), matrix.dtype)
+            for address, live in plane
+        ]
         for plane in _elements(block, matrix, work, chunk)
     ]
 
@@ -45,5 +48,7 @@ def _elements(block: Block, matrix: Matrix, work: Work, chunk: Chunk) -> list[li
         start = block.row_address(matrix, work.batch, half, first[matrix.outer])
         start += Int64(first[matrix.inner]) * inner_step
         starts = {down: start + down * steps[rows] for down in (0, 8)}
-        planes.append([(starts[down] + across * steps[columns], room[down] > across) for down, across in fragment.offsets(plan)])
+        planes.append(
+            [(starts[down] + across * steps[columns], room[down] > across) for down, across in fragment.offsets(plan)]
+        )
     return planes

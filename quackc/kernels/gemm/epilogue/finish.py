@@ -9,20 +9,15 @@ from quackc.kernels.gemm.epilogue.fragment import Planes
 from quackc.kernels.gemm.schedule.work import Work
 
 
-def prefetch(block: Block, work: Work) -> vectors.Prefetched:
-    """Start the loads whose latency the mainloop can hide."""
-    staged.prefetch(block, work)
-    return vectors.prefetch(block, work)
-
-
 def finish(
     block: Block, work: Work, sums: list[list[Float32]], prefetched: vectors.Prefetched, tiles_done: Int32
 ) -> None:
     plan, problem = block.plan, block.plan.problem
-    vectors.share(block, prefetched)
     seeds = stochastic.keys(block, work) if problem.stochastic else None
     for chunk in fragment.chunks(plan):
-        operands = {tile.name: direct.read(block, tile, work, chunk) for tile in problem.tiles if not plan.staging(tile)}
+        operands = {
+            tile.name: direct.read(block, tile, work, chunk) for tile in problem.tiles if not plan.staging(tile)
+        }
         operands |= vectors.read(block, prefetched, chunk) | staged.read(block, chunk, tiles_done)
         operands["acc"] = fragment.sums_of(block, sums, chunk)
         results = _results(block, operands)

@@ -26,7 +26,7 @@ class Chunk(NamedTuple):
 
 def chunks(plan: Plan) -> list[Chunk]:
     starts = range(0, plan.step(plan.columns.axis), plan.chunk)
-    places = [(strip, column) for strip in range(plan.strips) for column in starts]
+    places = [(strip, column) for strip in range(plan.output_strips) for column in starts]
     return [Chunk(number, *place) for number, place in enumerate(places)]
 
 
@@ -61,9 +61,13 @@ def first_value(block: Block, work: Work, chunk: Chunk) -> tuple[Int32, Int32]:
 def sums_of(block: Block, sums: list[list[Float32]], chunk: Chunk) -> Planes:
     weights, strip = block.plan.columns.matrix, sums[chunk.strip]
     first, count = chunk.column // 2, block.plan.chunk // 2
+    if block.plan.rows.matrix.pairing:
+        return [half[first : first + count] for half in sums[chunk.strip :: block.plan.output_strips]]
     if weights.adjacent_pairs:
         return _separate_pairs(block, strip[2 * first : 2 * (first + count)])
-    return [strip[start + first : start + first + count] for start in range(0, len(strip), len(strip) // weights.halves)]
+    return [
+        strip[start + first : start + first + count] for start in range(0, len(strip), len(strip) // weights.halves)
+    ]
 
 
 def _separate_pairs(block: Block, mixed: list[Float32]) -> Planes:
@@ -72,7 +76,9 @@ def _separate_pairs(block: Block, mixed: list[Float32]) -> Planes:
     sources = [(block.lane & 28) + (block.lane & 1) * 2 + side for side in (0, 1)]
 
     def fetch(index: int, source: Int32) -> Float32:
-        return select(takes_second, arch.shuffle_sync(mixed[index + 4], source), arch.shuffle_sync(mixed[index], source))
+        return select(
+            takes_second, arch.shuffle_sync(mixed[index + 4], source), arch.shuffle_sync(mixed[index], source)
+        )
 
     starts = [first + row for first in range(0, len(mixed), 8) for row in (0, 2)]
     return [[fetch(start + half, source) for start in starts for source in sources] for half in (0, 1)]

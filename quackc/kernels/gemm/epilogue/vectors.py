@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from cutlass import Float32, Int32
 
-from quackc.families.gemm.plan import WARPGROUP, shared_vectors
+from quackc.families.gemm.plan import WARPGROUP, vectors_along
 from quackc.families.gemm.problem import Vector
 from quackc.kernels.common import barriers, memory, numbers
 from quackc.kernels.common.integers import select
@@ -20,26 +20,26 @@ class Prefetched(NamedTuple):
     """Words as they lay in memory: converting one would wait for its load."""
 
     scalars: dict[str, Int32]
-    rows: dict[tuple[Vector, int, int], Int32]  # by strip and by row in the strip
+    rows: dict[tuple[Vector, int, int, int], Int32]  # by half, strip and row in the strip
     columns: list[list[Int32]]  # this thread's share of each shared vector
 
 
 def prefetch(block: Block, work: Work) -> Prefetched:
     plan, problem = block.plan, block.plan.problem
     thread_row = fragment.thread_origin(block)[0]
+    first_rows = [fragment.strip_origin(block, work, strip) + thread_row for strip in range(plan.output_strips)]
     first_column = begin(work, plan.columns.axis) + block.warpgroup_thread
     return Prefetched(
         {name: _load_scalar(block, name) for name in problem.scalars},
         {
-            (vector, strip, down): _load(block, vector, 0, work, fragment.strip_origin(block, work, strip) + thread_row + down)
-            for vector in problem.vectors
-            if vector.axis == plan.rows.axis
-            for strip in range(plan.strips)
+            (vector, half, strip, down): _load(block, vector, half, work, row + down)
+            for vector, half in vectors_along(problem, plan.rows.axis)
+            for strip, row in enumerate(first_rows)
             for down in (0, 8)
         },
         [
             [_load(block, vector, half, work, first_column + start) for start in _shares(block)]
-            for vector, half in shared_vectors(problem, plan.columns.axis)
+            for vector, half in vectors_along(problem, plan.columns.axis)
         ],
     )
 
@@ -47,7 +47,7 @@ def prefetch(block: Block, work: Work) -> Prefetched:
 def share(block: Block, prefetched: Prefetched) -> None:
     """Put the vectors along the columns in shared memory, as f32, for the whole warpgroup."""
     plan, thread = block.plan, block.warpgroup_thread
-    vectors = shared_vectors(plan.problem, plan.columns.axis)
+    vectors = vectors_along(plan.problem, plan.columns.axis)
     if not vectors:
         return
     barriers.sync_warpgroup(block.warpgroup)  # a slower warp may still be reading the last tile's
@@ -62,11 +62,10 @@ def read(block: Block, prefetched: Prefetched, chunk: Chunk) -> dict[str, Planes
     plan = block.plan
     offsets = fragment.offsets(plan)
     found = {name: [[numbers.decode(word, "f32")] * len(offsets)] for name, word in prefetched.scalars.items()}
-    for vector in plan.problem.vectors:
-        if vector.axis == plan.rows.axis:
-            rows = {down: _decode(block, vector, prefetched.rows[vector, chunk.strip, down]) for down in (0, 8)}
-            found[vector.name] = [[rows[down] for down, _ in offsets]]
-    for index, (vector, _) in enumerate(shared_vectors(plan.problem, plan.columns.axis)):
+    for vector, half in vectors_along(plan.problem, plan.rows.axis):
+        rows = {down: _decode(block, vector, prefetched.rows[vector, half, chunk.strip, down]) for down in (0, 8)}
+        found.setdefault(vector.name, []).append([rows[down] for down, _ in offsets])
+    for index, (vector, _) in enumerate(vectors_along(plan.problem, plan.columns.axis)):
         start = _shared(block, index, fragment.thread_origin(block)[1] + chunk.column)
         pairs = [numbers.unpack(memory.load_shared(start + across * 4, 2), "f32") for across in range(0, plan.chunk, 8)]
         found.setdefault(vector.name, []).append([pairs[across // 8][across % 2] for _, across in offsets])
@@ -79,7 +78,7 @@ def _shares(block: Block) -> range:
 
 def _shared(block: Block, index: int, column: Int32) -> Int32:
     plan = block.plan
-    count, width = len(shared_vectors(plan.problem, plan.columns.axis)), plan.step(plan.columns.axis)
+    count, width = len(vectors_along(plan.problem, plan.columns.axis)), plan.step(plan.columns.axis)
     return block.shared + plan.vectors_offset + ((block.warpgroup * count + index) * width + column) * 4
 
 

@@ -7,7 +7,7 @@ from cutlass.cute import arch
 
 from quackc.families.gemm.plan import Plan
 from quackc.kernels.gemm.block import Block
-from quackc.kernels.gemm.epilogue import finish
+from quackc.kernels.gemm.epilogue import finish, vectors
 from quackc.kernels.gemm.general import mainloop
 from quackc.kernels.gemm.schedule import scheduler
 
@@ -19,6 +19,8 @@ def gemm(plan: Plan, parameters: dict[str, Any]) -> None:
     arch.griddepcontrol_launch_dependents()
     work, tiles_done = scheduler.first_work(block), Int32(0)
     while work.valid:
-        prefetched = finish.prefetch(block, work)
-        finish.finish(block, work, mainloop.multiply(block, work), prefetched, tiles_done)
+        prefetched = vectors.prefetch(block, work)
+        sums = mainloop.multiply(block, work)
+        vectors.share(block, prefetched)
+        finish.finish(block, work, sums, prefetched, tiles_done)
         work, tiles_done = scheduler.next_work(block, work), tiles_done + 1

@@ -1,5 +1,6 @@
 """mma.sync over a ring of stages that the same four warps fill."""
 
+import cutlass
 from cutlass import Float32, Int32, cute
 from cutlass.cute import arch
 
@@ -19,10 +20,10 @@ def multiply(block: Block, work: Work) -> list[list[Float32]]:
     plan = block.plan
     steps, ahead = k_steps(work, plan.tile_k), plan.stages - 1
     arch.barrier()  # the previous tile's last stage may still be being read
-    for step in range(ahead, unroll=1):
+    for step in cutlass.range(ahead, unroll=1):
         _fill(block, work, step, steps)
     sums = _zeros(block)
-    for step in range(steps, unroll=1):
+    for step in cutlass.range(steps, unroll=1):
         arch.cp_async_wait_group(ahead - 1)
         arch.barrier()  # this step's stage is whole, and nobody still reads the one about to be filled
         _fill(block, work, step + ahead, steps)

@@ -42,10 +42,19 @@ def _locate(block: Block, cursor: Cursor) -> Work:
         group = groups.group_at(block, position)
     if varlen:
         begins[varlen], ends[varlen] = group.begin, group.end
+    if plan.split_k > 1:
+        begins["k"], ends["k"] = _part_of_k(block, begins["k"], ends["k"])
 
     for axis, tile in zip("mn", _raster(block, index, tiles["m"], tiles["n"]), strict=True):
         begins[axis] += tile * spans[axis] + block.place(axis) * plan.step(axis)
     return Work(valid, cursor, group.batch, *(side[axis] for axis in "mnk" for side in (begins, ends)))
+
+
+def _part_of_k(block: Block, begin: Int32, end: Int32) -> tuple[Int32, Int32]:
+    plan = block.plan
+    steps = ceil_div(end - begin, plan.tile_k)
+    first, last = (divide(steps * (block.rank + side), plan.split_k)[0] for side in (0, 1))
+    return begin + first * plan.tile_k, cutlass.min(begin + last * plan.tile_k, end)
 
 
 def _raster(block: Block, index: Int32, tiles_m: Int32, tiles_n: Int32) -> tuple[Int32, Int32]:

@@ -37,7 +37,7 @@ def draw(block: Block, number: Int32) -> None:
     index = cluster_count(block) + arch.shuffle_sync(drawn, 0)  # each cluster's first item needs no ticket
     barriers.wait(empty, phase ^ 1)
     if const_expr(block.plan.cluster > 1):
-        barriers.send(ticket, index, full, block.lane & (block.plan.cluster - 1), block.lane < block.plan.cluster)
+        barriers.post(ticket, index, full, block.peer, block.lane < block.plan.cluster)
     else:
         memory.store_shared(ticket, [index], block.lane == 0)
         barriers.arrive(full, block.lane == 0)

@@ -9,9 +9,10 @@ from cutlass.cute import arch
 from quackc.families.gemm.plan import Plan
 from quackc.kernels.common import barriers, tma
 from quackc.kernels.gemm.block import Block
-from quackc.kernels.gemm.epilogue import finish, staged
+from quackc.kernels.gemm.epilogue import finish, staged, vectors
 from quackc.kernels.gemm.schedule import scheduler, tickets
-from quackc.kernels.gemm.sm90 import mainloop, pingpong, producer, ring
+from quackc.kernels.gemm.schedule.work import Work
+from quackc.kernels.gemm.sm90 import mainloop, pingpong, producer, reducer, ring
 
 
 @cute.jit
@@ -48,6 +49,8 @@ def _set_up(block: Block) -> None:
     staged.initialise(block)
     if plan.schedule == "pingpong":
         pingpong.initialise(block)
+    if plan.split_k > 1:
+        reducer.initialise(block)
     if plan.persistence == "dynamic":
         tickets.initialise(block, 4 * plan.warpgroups + producer.warp_count(plan))
 
@@ -68,11 +71,11 @@ def _produce(block: Block) -> None:
     while work.valid:
         slot = producer.load_tiles(block, work, slot, early_stages)
         early_stages = Int32(0)
-        if const_expr(plan.persistence == "dynamic"):
+        if const_expr(plan.persistence == "dynamic"):  # noqa: SIM102
             if draws:
                 tickets.draw(block, work.cursor.tickets)
         work = scheduler.next_work(block, work)
-    if const_expr(plan.persistence == "dynamic"):
+    if const_expr(plan.persistence == "dynamic"):  # noqa: SIM102
         if draws:
             tickets.retire(block)
     if const_expr(plan.problem.gather):
@@ -87,17 +90,37 @@ def _consume(block: Block) -> None:
     # Only now, so that the next kernel's early loads can overlap this kernel alone and none before it.
     arch.griddepcontrol_launch_dependents()
     work, slot, tiles_done = scheduler.first_work(block), ring.first_slot(), Int32(0)
-    if const_expr(takes_turns):
+    if const_expr(takes_turns):  # noqa: SIM102
         if block.warpgroup == 1:
             work, slot = pingpong.skip(block, work, slot)
 
     while work.valid:
-        prefetched = finish.prefetch(block, work)
+        prefetched = _prefetch(block, work)
         if const_expr(takes_turns):
             pingpong.wait_for_turn(block, tiles_done)
         sums, slot = mainloop.multiply(block, work, slot, partial(pingpong.pass_turn, block))
-        finish.finish(block, work, sums, prefetched, tiles_done)
+        _finish(block, work, sums, prefetched, tiles_done)
         work, tiles_done = scheduler.next_work(block, work), tiles_done + 1
         if const_expr(takes_turns):
             work, slot = pingpong.skip(block, work, slot)
     tma.wait_until_read(0)
+
+
+@cute.jit
+def _prefetch(block: Block, work: Work) -> vectors.Prefetched:
+    """Start the epilogue's loads, whose latency the mainloop then hides."""
+    if reducer.owns(block):
+        staged.prefetch(block, work)
+    return vectors.prefetch(block, work)
+
+
+@cute.jit
+def _finish(block: Block, work: Work, sums: reducer.Sums, prefetched: vectors.Prefetched, tiles_done: Int32) -> None:
+    vectors.share(block, prefetched)
+    if const_expr(block.plan.split_k == 1):
+        finish.finish(block, work, sums, prefetched, tiles_done)
+    elif reducer.owns(block):
+        finish.finish(block, work, reducer.receive(block, sums, tiles_done), prefetched, tiles_done)
+        reducer.release(block)
+    else:
+        reducer.send(block, sums, tiles_done)

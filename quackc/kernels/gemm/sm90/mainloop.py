@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+import cutlass
 from cutlass import AddressSpace, BFloat16, Float16, Float32, cute
 from cutlass.cute.nvgpu import OperandMajorMode, warpgroup
 
@@ -27,7 +28,7 @@ def multiply(
     if steps > 0:
         # The first step stands apart so that ptxas sees it overwrite the sums; else it keeps the last tile's alive.
         _issue(block, acc, tiles, slot, add=False)
-        for _ in range(steps - 1, unroll=1):
+        for _ in cutlass.range(steps - 1, unroll=1):
             previous, slot = slot.stage, ring.next_slot(block, slot)
             _issue(block, acc, tiles, slot, add=True)
             warpgroup.wait_group(1)

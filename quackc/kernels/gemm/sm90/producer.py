@@ -28,7 +28,7 @@ def load_weights_early(block: Block, work: Work) -> Int32:
     plan = block.plan
     allowed = work.valid & (block.parameters["constant_weights"] != 0)
     count = select(allowed, cutlass.min(k_steps(work, plan.tile_k), plan.stages), Int32(0))
-    for stage in range(count, unroll=1):
+    for stage in cutlass.range(count, unroll=1):
         with arch.elect_one():
             _load(block, plan.feeds[1], work, work.k_begin + stage * plan.tile_k, stage)
     return count
@@ -38,7 +38,7 @@ def load_weights_early(block: Block, work: Work) -> Int32:
 def load_tiles(block: Block, work: Work, slot: ring.Slot, early_stages: Int32) -> ring.Slot:
     plan = block.plan
     a, b = plan.feeds
-    for step in range(k_steps(work, plan.tile_k), unroll=1):
+    for step in cutlass.range(k_steps(work, plan.tile_k), unroll=1):
         k = work.k_begin + step * plan.tile_k
         full = ring.full_barrier(block, slot.stage)
         ring.wait_until_empty(block, slot)
@@ -63,10 +63,11 @@ def _load(block: Block, feed: Feed, work: Work, k: Int32, stage: Int32) -> None:
     part = block.place("n" if feed.axis == "m" else "m")
     target = block.shared + feed.offset + stage * feed.stage_bytes + part * box.bytes
     inner, outer = origin[matrix.inner] * matrix.scale(matrix.inner), origin[matrix.outer] + part * box.outer
+    tensor_map = block.parameters[f"{matrix.name}.map"]
+    policy = tma.cache_policy(block.parameters["b.read_once"] != 0) if feed.axis == "n" else None
     for half, first, offset in feed.pieces():
         at = box_coordinates(box, work, inner + first, outer, half)
-        tensor_map = block.parameters[f"{matrix.name}.map"]
-        tma.load(target + offset, tensor_map, at, ring.full_barrier(block, stage), _sharers(block, feed))
+        tma.load(target + offset, tensor_map, at, ring.full_barrier(block, stage), _sharers(block, feed), policy)
 
 
 def _sharers(block: Block, feed: Feed) -> Int16 | None:

@@ -21,7 +21,9 @@ def initialise(block: Block) -> None:
     for stage in range(plan.stages):
         barriers.initialise(full_barrier(block, stage), fillers)
         # A stage is multicast into, so it is free only when every block of the cluster has read its own.
-        barriers.initialise(block.barrier(plan.barriers.empty, stage), plan.tile_warps * plan.cluster)
+        barriers.initialise(
+            block.barrier(plan.barriers.empty, stage), plan.tile_warps * plan.cluster_m * plan.cluster_n
+        )
 
 
 def first_slot() -> Slot:
@@ -53,7 +55,7 @@ def wait_until_empty(block: Block, slot: Slot) -> None:
 def release(block: Block, stage: Int32) -> None:
     plan = block.plan
     empty = block.barrier(plan.barriers.empty, stage)
-    if plan.cluster > 1:
-        barriers.arrive_in_block(empty, block.lane & (plan.cluster - 1), block.lane < plan.cluster)
+    if plan.multicasts:
+        barriers.arrive_in_block(empty, block.peer, block.lane < plan.cluster)
     else:
         barriers.arrive(empty, block.lane == 0)

@@ -1,0 +1,68 @@
+"""Split K: the blocks of a cluster sum one tile's parts through distributed shared memory.
+
+Each warp's strips have one owner among the blocks. The others send it their sums, which it adds in a
+fixed order, so the result is repeatable and needs no workspace.
+"""
+
+from cutlass import Boolean, Float32, Int32
+from cutlass.cute import arch
+
+from quackc.kernels.common import barriers, memory, numbers
+from quackc.kernels.common.integers import divide
+from quackc.kernels.gemm.block import Block
+
+Sums = list[list[Float32]]
+
+
+def initialise(block: Block) -> None:
+    places = block.plan.barriers
+    for warp in range(block.plan.tile_warps):
+        barriers.initialise(block.barrier(places.partial_full, warp), 1)
+        barriers.initialise(block.barrier(places.partial_empty, warp), 1)
+
+
+def owns(block: Block) -> Boolean:
+    """Whether this warp runs the epilogue of its strips."""
+    return _owner(block) == block.rank if block.plan.split_k > 1 else Boolean(True)
+
+
+def send(block: Block, sums: Sums, tiles_done: Int32) -> None:
+    places, owner = block.plan.barriers, _owner(block)
+    barriers.wait(block.barrier(places.partial_empty, block.warp), (tiles_done & 1) ^ 1)
+    buffer = barriers.in_block(_buffer(block, block.rank - Int32(block.rank > owner)), owner)
+    full = barriers.in_block(block.barrier(places.partial_full, block.warp), owner)
+    words = numbers.pack([value for strip in sums for value in strip], "f32")
+    for first in range(0, len(words), 4):
+        barriers.send(buffer + first * 128, words[first : first + 4], full)
+
+
+def receive(block: Block, sums: Sums, tiles_done: Int32) -> Sums:
+    plan = block.plan
+    full = block.barrier(plan.barriers.partial_full, block.warp)
+    with arch.elect_one():
+        barriers.arrive_expecting(full, (plan.split_k - 1) * plan.partial_bytes)
+    barriers.wait(full, tiles_done & 1)
+    totals = [value for strip in sums for value in strip]
+    for first in range(0, len(totals), 4):
+        for sender in range(plan.split_k - 1):
+            part = numbers.unpack(memory.load_shared(_buffer(block, sender) + first * 128, 4), "f32")
+            totals[first : first + 4] = [total + more for total, more in zip(totals[first:], part, strict=False)]
+    width = len(sums[0])
+    return [totals[first : first + width] for first in range(0, len(totals), width)]
+
+
+def release(block: Block) -> None:
+    """Let the senders overwrite the buffers. Call it once the sums have been used."""
+    arch.sync_warp()
+    senders = (block.lane < block.plan.split_k) & (block.lane != block.rank)
+    barriers.arrive_in_block(block.barrier(block.plan.barriers.partial_empty, block.warp), block.peer, senders)
+
+
+def _owner(block: Block) -> Int32:
+    return divide(block.warp, block.plan.split_k)[1]
+
+
+def _buffer(block: Block, sender: Int32 | int) -> Int32:
+    plan = block.plan
+    index = divide(block.warp, plan.split_k)[0] * (plan.split_k - 1) + sender
+    return block.shared + plan.partials_offset + index * plan.partial_bytes + block.lane * memory.VECTOR_BYTES

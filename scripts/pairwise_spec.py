@@ -1,0 +1,121 @@
+"""Write a spec in which every two gemm features that can go together meet in some variant.
+
+Usage: python scripts/pairwise_spec.py > tests/gpu/pairs.yaml
+
+Pairs that no legal variant was found for are listed on stderr.
+"""
+
+import itertools
+import random
+import sys
+from collections.abc import Iterator
+from typing import Any
+
+import yaml
+
+from quackc.families import FAMILIES
+from quackc.families.gemm.epilogues import BUILT_IN
+from quackc.model.errors import Illegal
+from quackc.model.family import Definition, spelled
+from quackc.model.targets import TARGETS
+
+GEMM, TARGET = FAMILIES["gemm"], TARGETS["sm_90a"]
+OP_OPTIONS = {option.name for option in GEMM.options if option.decides == "op"}
+ATTEMPTS = 3000
+
+EPILOGUES: dict[str, Definition] = {
+    "vectors": "clamp(acc * row[m] - column[n], -limit, 300) + first[m, n] * second[m, n]",
+    "saved": {"out": "geglu(acc + bias[n]) * weight[m] + shift[n]", "preact": "f16(acc + bias[n])"},
+}
+FEATURES: dict[str, list[Any]] = {
+    "dtype": ["bf16", "f16"],
+    "out_dtype": ["bf16", "f16", "f32"],
+    "c_dtype": ["bf16", "f16", "f32"],
+    "a_major": ["k", "m"],
+    "b_major": ["k", "n"],
+    "d_major": ["n", "m"],
+    "c_major": ["n", "m"],
+    "epilogue": ["none", "bias_gelu", "linear_combination", "swiglu", "dswiglu", "dgelu", *EPILOGUES],
+    "gate_layout": ["concat", "interleaved"],
+    "batched": [False, True],
+    "varlen": ["none", "m", "n", "k"],
+    "gather": [False, True],
+    "rounding": ["nearest", "stochastic"],
+    "add_to_output": [False, True],
+    "tile": [(64, 64), (128, 128), (128, 256), (256, 96), (192, 64), (64, 24), (16, 128)],
+    "tile_k": [32, 64, 128],
+    "cluster": [(1, 1), (2, 1), (1, 2), (2, 2), (4, 1)],
+    "schedule": ["cooperative", "pingpong", "general"],
+    "persistence": ["none", "static", "dynamic"],
+    "swap_ab": [False, True],
+    "split_k": [1, 2, 3, 8],
+    "stages": [2, 3, None],
+}
+
+Entry = dict[str, Any]
+Pair = tuple[tuple[str, Any], tuple[str, Any]]
+
+
+def pairs_of(entry: Entry) -> set[Pair]:
+    return set(itertools.combinations(((name, entry[name]) for name in FEATURES), 2))
+
+
+def as_built(entry: Entry) -> Entry | None:
+    """The entry with options that its op ignores put back to their defaults, or None if it is illegal."""
+    try:
+        op = GEMM.op({name: entry[name] for name in OP_OPTIONS}, EPILOGUES)
+        schedule = {name: value for name, value in entry.items() if name not in OP_OPTIONS and value is not None}
+        GEMM.variant(op, schedule, TARGET)
+    except Illegal:
+        return None
+    return entry | {name: op.options[name] for name in OP_OPTIONS}
+
+
+def entry_with(pair: Pair, wanted: set[Pair], rng: random.Random) -> Entry | None:
+    """A legal entry that holds the pair, improved one option at a time to hold more of the wanted ones."""
+
+    def fitting(entry: Entry) -> Entry | None:
+        built = as_built(entry)
+        return built if built and pair in pairs_of(built) else None
+
+    # Leaning to each feature's first value finds the few legal entries of a demanding pair.
+    guesses = (
+        {name: values[0] if rng.random() < 0.5 else rng.choice(values) for name, values in FEATURES.items()}
+        | dict(pair)
+        for _ in range(ATTEMPTS)
+    )
+    best = next(filter(None, map(fitting, guesses)), None)
+    for name in [*FEATURES, *FEATURES] if best else ():
+        rivals = filter(None, (fitting(best | {name: value}) for value in FEATURES[name]))
+        best = max(rivals, key=lambda entry: len(pairs_of(entry) & wanted))
+    return best
+
+
+def all_pairs() -> list[Pair]:
+    choices = [[(name, value) for value in values] for name, values in FEATURES.items()]
+    return [pair for both in itertools.combinations(choices, 2) for pair in itertools.product(*both)]
+
+
+def covering_entries() -> Iterator[Entry]:
+    rng, pairs = random.Random(0), all_pairs()
+    wanted = set(pairs)
+    for pair in reversed(pairs):
+        if pair in wanted and (entry := entry_with(pair, wanted, rng)):
+            wanted -= pairs_of(entry)
+            yield entry
+    for pair in filter(wanted.__contains__, pairs):
+        print("never legal:", *(f"{name}={value}" for name, value in pair), file=sys.stderr)
+
+
+def main() -> None:
+    print("# Written by scripts/pairwise_spec.py: every legal pair of features, then every built-in epilogue.")
+    print(yaml.safe_dump({"arch": TARGET.name, "epilogues": EPILOGUES}, sort_keys=False, width=120) + "kernels:")
+    for entry in covering_entries():
+        options = ", ".join(f"{name}: {spelled(value)}" for name, value in entry.items() if value is not None)
+        print(f"  - {{family: gemm, {options}, fallback: false}}")
+    options = f"dtype: bf16, out_dtype: f32, tile: 64x64, epilogue: [{', '.join(BUILT_IN)}]"
+    print(f"  - {{family: gemm, {options}, fallback: false}}")
+
+
+if __name__ == "__main__":
+    main()
