@@ -42,9 +42,9 @@ def open_bundle(bundle: Path, quick: bool) -> Checks:
     gpu = find_gpu(manifest["least_driver"])
 
     from quackc.measure.checker import Checker
-    from quackc.runtime import load
+    from quackc.runtime import Library
 
-    return Checker(load(bundle), manifest, gpu, quick)
+    return Checker(Library(bundle), manifest, gpu, quick)
 
 
 def serve(parent: Connection, start: Callable[[], Checks]) -> None:

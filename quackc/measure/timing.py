@@ -1,0 +1,88 @@
+"""Timing rivals against each other. Only times from one race can be compared: the card is power-limited."""
+
+import statistics
+from collections.abc import Callable, Hashable, Mapping
+from dataclasses import dataclass
+from functools import cache
+from typing import Any, Protocol, TypeVar
+
+import torch
+
+Name = TypeVar("Name", bound=Hashable)
+Call = Callable[[int], object]  # given the call's place in the chain, by which it can rotate its operands
+
+
+@dataclass(frozen=True)
+class Timing:
+    samples: tuple[float, ...]  # microseconds a call, one for each round
+
+    @property
+    def median(self) -> float:
+        return statistics.median(self.samples)
+
+    @property
+    def spread(self) -> float:
+        """The range of the middle half of the samples, as a share of the median."""
+        if len(self.samples) < 2:
+            return 0.0
+        lower, _, upper = statistics.quantiles(self.samples, method="inclusive")
+        return (upper - lower) / self.median
+
+
+class Clock(Protocol):
+    def chain(self, call: Call, length: int) -> Callable[[], object]:
+        """Something that makes this many calls in a row."""
+
+    def mark(self) -> Any:
+        """The moment at which the work given so far ends."""
+
+    def microseconds(self, start: Any, end: Any) -> float: ...
+
+
+class GraphClock:
+    """Chains are CUDA graphs, which take the host out of the measurement."""
+
+    def chain(self, call: Call, length: int) -> Callable[[], object]:
+        graph = torch.cuda.CUDAGraph()
+        torch.cuda.synchronize()
+        # Not torch.cuda.graph, which empties the allocator's cache at every capture.
+        with torch.cuda.stream(_capture_stream(torch.cuda.current_device())):
+            call(0)  # loads the code, and lets a library make its workspace for this stream
+            torch.cuda.synchronize()
+            graph.capture_begin()
+            try:
+                for place in range(length):
+                    call(place)
+            finally:
+                graph.capture_end()
+        return graph.replay
+
+    def mark(self) -> Any:
+        event = torch.cuda.Event(enable_timing=True)  # type: ignore[no-untyped-call]
+        event.record()
+        return event
+
+    def microseconds(self, start: Any, end: Any) -> float:
+        end.synchronize()
+        return float(start.elapsed_time(end)) * 1e3
+
+
+@cache
+def _capture_stream(device: int) -> torch.cuda.Stream:
+    return torch.cuda.Stream(device)  # type: ignore[no-untyped-call]
+
+
+def race(rivals: Mapping[Name, Call], length: int, rounds: int = 11, clock: Clock | None = None) -> dict[Name, Timing]:
+    """Time a chain of `length` calls of each rival, once a round."""
+    clock = clock or GraphClock()
+    chains = [(name, clock.chain(call, length)) for name, call in rivals.items()]
+    marks: dict[Name, list[tuple[Any, Any]]] = {name: [] for name in rivals}
+    for turn in range(rounds):
+        # Clocks sag as the card heats up, so every rival gets its share of early and late places.
+        first = turn * max(len(chains) // rounds, 1) % len(chains)
+        for name, run in chains[first:] + chains[:first]:
+            run()  # so that the timed run meets its own cache and clocks, and is queued before it is due
+            start = clock.mark()
+            run()
+            marks[name].append((start, clock.mark()))
+    return {name: Timing(tuple(clock.microseconds(*ends) / length for ends in marks[name])) for name in rivals}
