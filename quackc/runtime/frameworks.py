@@ -17,13 +17,15 @@ def framework(kind: type) -> tuple[object, bool]:
 
 
 def allocate_output(like: Any, sizes: tuple[int, ...], strides: tuple[int, ...], dtype: int) -> Any:
+    element = _dtype(like.__class__, dtype)
     # Not through DLPack: torch's record_stream ignores memory that was imported that way.
-    return like.new_empty_strided(sizes, strides, dtype=_dtype(type(like), dtype))
+    return like.new_empty_strided(sizes, strides, dtype=element)
 
 
 def allocate_workspace(like: Any, size: int) -> Any:
     word = DTYPES["i32"]
-    return like.new_zeros((-(-size // word.bytes),), dtype=_dtype(type(like), word.code))
+    element = _dtype(like.__class__, word.code)
+    return like.new_zeros((-(-size // word.bytes),), dtype=element)
 
 
 def _module_name(kind: type) -> str:

@@ -75,10 +75,11 @@ static bool match_selectors(const qk_call *call, const placement *placed, qk_mis
         if (!qk_blame(misfit, QK_AT_SELECTORS, selector->keyword)) continue;
         if (argument < 0) qk_fail(misfit->error, QK_BAD_CALL, "%s must be given.", selector->keyword);
         else
-            qk_fail(misfit->error, QK_BAD_CALL, "%s is %s, which the bundle was not built for.", selector->keyword,
+            qk_fail(misfit->error, QK_BAD_CALL, "%s is %s, which is not built for such a call.", selector->keyword,
                     qk_describe_argument(&call->arguments[argument]).text);
         qk_offer(misfit, "%s", selector->value);
     }
+    if (misfit->faults) misfit->faults += placed->stray_count; /* so that the op which takes the rest is closest */
     return !misfit->faults;
 }
 
@@ -164,7 +165,7 @@ static void match_dtype(const qk_call *call, int index, qk_misfit *misfit) {
         qk_fail(misfit->error, QK_BAD_CALL, "%s is %s, and must be a tensor.", keyword,
                 qk_describe_argument(argument).text);
     } else {
-        qk_fail(misfit->error, QK_BAD_CALL, "%s has dtype %s, which the bundle was not built for.", keyword,
+        qk_fail(misfit->error, QK_BAD_CALL, "%s has dtype %s, which is not built for such a call.", keyword,
                 qk_dtype_name(argument->tensor.dtype).text);
         for (int i = 0; i < operand->dtype_count; i++) qk_offer(misfit, "%s", qk_dtype_name(operand->dtypes[i]).text);
     }
@@ -196,7 +197,7 @@ static void match_contiguity(const qk_call *call, int index, const qk_tensor *te
     if (dimension < 0 || tensor->sizes[dimension] == 1 || tensor->strides[dimension] == 1) return;
     if (!qk_blame(misfit, QK_AT_CONTIGUITY, shown->keyword)) return;
     qk_fail(misfit->error, QK_BAD_CALL,
-            "%s has shape %s and strides %s, a layout that the bundle was not built for. Copy it, or build for it.",
+            "%s has shape %s and strides %s, a layout that is not built for such a call. Copy it, or build it.",
             shown->keyword, qk_tuple(tensor->sizes, tensor->rank).text, qk_tuple(tensor->strides, tensor->rank).text);
     qk_offer(misfit, "stride 1 in dimension %d (%s)", dimension, call->form->op->axes[operand->axes[operand->contiguous]]);
 }

@@ -60,9 +60,9 @@ static qk_misfit misfit_of(qk_call *call, const qk_form *form, qk_error *reason,
     return misfit;
 }
 
-static void append_offers(const qk_error *offers, const char *keyword, qk_error *error) {
+static void append_offers(const qk_error *offers, qk_error *error) {
     if (!*offers->text) return;
-    qk_append(error, " For this call's %s the bundle has: ", keyword);
+    qk_append(error, " The bundle has: ");
     for (const char *letter = offers->text + 1; *letter; letter++)
         qk_append(error, *letter == '\n' ? ", " : "%c", *letter);
     qk_append(error, ".");
@@ -84,7 +84,7 @@ static bool refuse(qk_call *call, const qk_function *function, qk_error *error) 
             misfit_of(call, form, NULL, &offers);
     }
     misfit_of(call, closest, error, NULL);
-    append_offers(&offers, best.keyword, error);
+    append_offers(&offers, error);
     return false;
 }
 

@@ -1,0 +1,110 @@
+"""The controls and the records of driver.c."""
+
+import ctypes
+import struct
+from ctypes import c_char, c_int, c_ubyte, c_uint, c_uint8, c_uint16, c_uint64
+from types import SimpleNamespace
+
+from tests.runtime.fakes.native import HERE, compiled
+
+PATH = compiled(HERE / "driver.c", "libcuda.so.1")
+FORMATS = {"tensor_map": "128s", "pointer": "Q", "i32": "i", "i64": "q", "f32": "f"}
+NO_CONTEXT = -1
+
+_native = ctypes.CDLL(str(PATH))
+
+
+class Launch(ctypes.Structure):
+    _fields_ = (
+        ("symbol", c_char * 256),
+        ("stream", c_uint64),
+        *((name, c_int) for name in ("device", "context", "captured", "pdl")),
+        ("grid_sizes", c_uint * 3),
+        *((name, c_uint) for name in ("block", "cluster", "shared_bytes")),
+        ("parameter_bytes", c_ubyte * 4096),
+    )
+
+    @property
+    def kernel(self):
+        return self.symbol.decode()
+
+    @property
+    def grid(self):
+        return tuple(self.grid_sizes)
+
+    def parameters(self, recipe):
+        layout = "=" + "".join(FORMATS[parameter["kind"]] for parameter in recipe["parameters"])
+        values = struct.unpack_from(layout, self.parameter_bytes)
+        return {
+            parameter["name"]: _decoded(value) if isinstance(value, bytes) else value
+            for parameter, value in zip(recipe["parameters"], values, strict=True)
+        }
+
+
+class _TensorMap(ctypes.Structure):
+    _fields_ = (
+        ("address", c_uint64),
+        ("sizes", c_uint64 * 5),
+        ("strides", c_uint64 * 4),
+        ("box", c_uint16 * 5),
+        *((name, c_uint8) for name in ("rank", "data_type", "swizzle", "promotion")),
+    )
+
+
+def _decoded(encoded):
+    """None for a slot that was left zeroed."""
+    if not any(encoded):
+        return None
+    seen = _TensorMap.from_buffer_copy(encoded)
+    return SimpleNamespace(
+        address=seen.address,
+        sizes=seen.sizes[: seen.rank],
+        byte_strides=seen.strides[: seen.rank - 1],
+        box=seen.box[: seen.rank],
+        dtype={3: "i32", 5: "i64", 6: "f16", 7: "f32", 9: "bf16"}[seen.data_type],
+        swizzle=(0, 32, 64, 128)[seen.swizzle],
+        promotion=(0, 64, 128, 256)[seen.promotion],
+    )
+
+
+class Driver(ctypes.Structure):
+    _fields_ = (
+        ("version", c_int),
+        ("device_count", c_int),
+        ("capabilities", c_int * 8),
+        ("sm_counts", c_int * 8),
+        ("launch_result", c_int),
+        ("capturing", c_uint64),
+        *((name, c_int) for name in ("hold_launches", "calls", "loads", "launch_count", "contexts_made")),
+        *((name, c_int) for name in ("capture_broken", "initialised_by")),
+    )
+
+    def reset(self):
+        """Two H100s and a recent driver; this thread has the first one's primary context."""
+        _native.fake_reset()
+        self.version, self.device_count = 12090, 2
+        self.capabilities[:], self.sm_counts[:] = [90] * 8, [132] * 8
+        self.make_current(0, device=0)
+
+    def make_current(self, context, device):
+        """Contexts 0 to 7 are the devices' primary ones."""
+        _native.fake_make_current(context, device)
+
+    @property
+    def current(self):
+        return _native.fake_current()
+
+    @property
+    def capture_mode(self):
+        return _native.fake_capture_mode()
+
+    @property
+    def launches(self):
+        return (Launch * 4096).in_dll(_native, "fake_launches")[: self.launch_count]
+
+    @property
+    def last(self):
+        return self.launches[-1]
+
+
+DRIVER = Driver.in_dll(_native, "fake")

@@ -1,0 +1,29 @@
+"""Compiles the fakes' C sources, once for each version of them."""
+
+import hashlib
+import os
+import subprocess
+import sys
+import sysconfig
+from pathlib import Path
+
+import quackc
+
+HERE = Path(__file__).parent
+EXTENSION_SOURCES = Path(quackc.__file__).parent / "runtime/csrc/python"
+
+
+def compiled(source, name):
+    """The path of a shared object. It has no soname, so it is never mistaken for a real library."""
+    folders = [Path(entry, "nvidia/cuda_runtime/include") for entry in sys.path]
+    folders += [EXTENSION_SOURCES, Path(sysconfig.get_path("include"))]
+    text = source.read_bytes() + (EXTENSION_SOURCES / "exchange.h").read_bytes() + sys.version.encode()
+    path = source.parent / "__pycache__" / hashlib.sha256(text).hexdigest()[:16] / name
+    if not path.exists():
+        path.parent.mkdir(parents=True, exist_ok=True)
+        scratch = path.with_name(f"{os.getpid()}.so")
+        flags = ["-std=c11", "-O2", "-Wall", "-shared", "-fPIC", "-pthread", "-Wl,-Bsymbolic"]
+        includes = [f"-I{folder}" for folder in folders if folder.is_dir()]
+        subprocess.run([os.environ.get("CC", "cc"), *flags, *includes, source, "-o", scratch], check=True)
+        scratch.replace(path)
+    return path
