@@ -6,7 +6,7 @@ import stat
 
 from quackc.model.errors import QuackcError
 
-_CURE = "Build or copy the bundle again."
+_CURE = "If the bundle was rebuilt since it was loaded, load it again; otherwise build or copy it again."
 
 
 def read_cubin(folder: str, relative_path: str, sha256: str) -> bytes:
@@ -14,7 +14,7 @@ def read_cubin(folder: str, relative_path: str, sha256: str) -> bytes:
     named = os.path.join(folder, relative_path)
     path = os.path.realpath(named)
     if os.path.isabs(relative_path) or os.path.commonpath([folder, path]) != folder:
-        raise QuackcError(f"the cubin {relative_path} leaves the bundle {folder}: it leads to {path}. {_CURE}")
+        raise QuackcError(f"the cubin {relative_path} leaves the bundle {folder}: it leads to {path}. Copy it in.")
     try:
         if not stat.S_ISREG(os.stat(path).st_mode):  # opening a pipe would wait for ever
             raise QuackcError(f"the cubin {named} cannot be read: it is not a regular file. {_CURE}")
@@ -28,6 +28,6 @@ def read_cubin(folder: str, relative_path: str, sha256: str) -> bytes:
     if digest != sha256:
         raise QuackcError(
             f"the cubin {named} has changed: its {len(cubin)} bytes have the SHA-256 {digest}, "
-            f"and the manifest says {sha256}. If the bundle was rebuilt, load it again. Otherwise: {_CURE.lower()}"
+            f"and the manifest says {sha256}. {_CURE}"
         )
     return cubin

@@ -14,10 +14,10 @@ typedef struct {
     qk_call *call;
     const qk_op *op;
     qk_misfit *misfit;
-    int64_t *extents;                              /* the axes' registers */
-    int8_t bound_by[QK_MAX_AXES];                  /* an operand, or -1 */
-    int64_t sizes[QK_MAX_OPERANDS][QK_MAX_RANK];   /* what each tensor has; -1 for an axis that it leaves out */
-    int shaped;                                    /* the first operand with several leading dimensions, or -1 */
+    int64_t *extents;                            /* the axes' registers */
+    int8_t bound_by[QK_MAX_AXES];                /* an operand, or -1 */
+    int64_t sizes[QK_MAX_OPERANDS][QK_MAX_RANK]; /* what each tensor has; -1 for an axis that it leaves out */
+    int shaped;                                  /* the first operand with several leading dimensions, or -1 */
 } binding;
 
 static const char *keyword_of(const binding *b, int operand) { return b->call->form->shown[operand].keyword; }
@@ -52,7 +52,8 @@ static bool fold(const binding *b, int operand, int leading, int64_t *size, int6
         else if (!is_empty && tensor->strides[i] != *size * *stride)
             return refuse(b, keyword_of(b, operand),
                           "has shape %s and strides %s, so its leading dimensions do not collapse to one stride. "
-                          "Make it contiguous.", shape_of(b, operand).text, qk_tuple(tensor->strides, tensor->rank).text);
+                          "Make it contiguous.",
+                          shape_of(b, operand).text, qk_tuple(tensor->strides, tensor->rank).text);
         *size *= tensor->sizes[i];
         if (*size > INT32_MAX)
             return refuse(b, keyword_of(b, operand), "has shape %s; its leading sizes together must be below 2^31.",

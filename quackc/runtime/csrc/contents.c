@@ -54,8 +54,10 @@ static bool check_operand(const qk_call *call, int index, CUstream stream, qk_er
     CUstreamCaptureStatus capture;
     CUresult result = driver->cuStreamIsCapturing(stream, &capture);
     if (!result && capture != CU_STREAM_CAPTURE_STATUS_NONE)
-        return qk_fail(error, QK_BAD_CALL, "debug mode cannot read %s while the stream is being captured. "
-                       "Capture with a library that was loaded without debug.", keyword);
+        return qk_fail(error, QK_BAD_CALL,
+                       "debug mode cannot read %s while the stream is being captured. "
+                       "Capture with a library that was loaded without debug.",
+                       keyword);
     uint64_t span = call->spans[call->given[index]];
     int32_t *copy = malloc(span);
     if (!copy) return qk_out_of_memory(error);

@@ -43,8 +43,10 @@ static bool check_version(const qk_library *library, void *handle, qk_error *err
     if (!find_function(handle, "cuDriverGetVersion", &get_version, error)) return false;
     int version = 0, least = library->least_cuda;
     if (get_version(&version) != CUDA_SUCCESS)
-        return qk_fail(error, QK_BAD_MACHINE, "%s does not tell its version; it may be the toolkit's stub. "
-                       "Install the NVIDIA driver.", library->options.driver);
+        return qk_fail(error, QK_BAD_MACHINE,
+                       "%s does not tell its version; it may be the toolkit's stub. "
+                       "Install the NVIDIA driver.",
+                       library->options.driver);
     if (version >= least) return true;
     return qk_fail(error, QK_BAD_MACHINE,
                    "the NVIDIA driver is too old: it supports CUDA %d.%d, and this bundle needs CUDA %d.%d. "
@@ -74,8 +76,10 @@ static CUresult find_gpus(qk_driver *driver) {
 static bool open_driver(const qk_library *library, qk_driver *driver, qk_error *error) {
     void *handle = dlopen(library->options.driver, RTLD_NOW | RTLD_LOCAL);
     if (!handle)
-        return qk_fail(error, QK_BAD_MACHINE, "there is no NVIDIA driver (%s). Install driver %s or later; "
-                       "a container must be started with access to the GPU.", dlerror(), library->least_driver);
+        return qk_fail(error, QK_BAD_MACHINE,
+                       "there is no NVIDIA driver (%s). Install driver %s or later; "
+                       "a container must be started with access to the GPU.",
+                       dlerror(), library->least_driver);
     if (!check_version(library, handle, error)) return false;
 #define FIND(name)                                                                                                     \
     if (!find_function(handle, QUOTED(name), &driver->name, error)) return false;

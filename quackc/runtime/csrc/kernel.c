@@ -146,7 +146,8 @@ bool qk_preload(qk_library *library, qk_error *error) {
     if (count || library->op_count == 0) return true;
     if (!tried) return qk_fail(error, QK_BAD_MACHINE, "no GPU is visible");
     const qk_variants *variants = library->ops[0].variants;
-    return qk_fail(error, QK_BAD_MACHINE, "%s cannot run this bundle, which was built for %s. "
-                   "Use a GPU of that kind, or a bundle built for this one.", qk_describe_gpu(tried).text,
-                   variants->items[0].arch);
+    return qk_fail(error, QK_BAD_MACHINE,
+                   "%s cannot run this bundle, which was built for %s. "
+                   "Use a GPU of that kind, or a bundle built for this one.",
+                   qk_describe_gpu(tried).text, variants->items[0].arch);
 }

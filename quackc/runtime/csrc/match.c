@@ -124,7 +124,7 @@ static bool match_operands(const qk_call *call, const placement *placed, qk_misf
     const qk_form *form = call->form;
     if (placed->stray_count) {
         if (qk_blame(misfit, QK_AT_OPERANDS, "")) explain_stray(call, placed->first_stray, misfit->error);
-        misfit->faults = 2 * placed->stray_count; /* an op that lacks an argument is further off than one that wants more */
+        misfit->faults = 2 * placed->stray_count; /* a stray argument is worse than a missing one */
     }
     for (int i = 0; i < form->op->operand_count; i++) {
         const char *keyword = form->shown[i].keyword;
@@ -181,7 +181,8 @@ static void match_rank(const qk_call *call, int index, const qk_tensor *tensor, 
         for (int i = 0; i < tensor->rank; i++) fits &= tensor->sizes[i] == 1;
     }
     if (fits || !qk_blame(misfit, QK_AT_RANKS, shown->keyword)) return;
-    qk_fail(misfit->error, QK_BAD_CALL, "%s has shape %s, ", shown->keyword, qk_tuple(tensor->sizes, tensor->rank).text);
+    qk_fail(misfit->error, QK_BAD_CALL, "%s has shape %s, ", shown->keyword,
+            qk_tuple(tensor->sizes, tensor->rank).text);
     qk_append(misfit->error, operand->role == QK_SCALAR ? "and must have one element." : "which is the wrong rank.");
     if (operand->role != QK_SCALAR) qk_offer(misfit, "%s", qk_describe_axes(call->form, index).text);
 }
@@ -199,7 +200,14 @@ static void match_contiguity(const qk_call *call, int index, const qk_tensor *te
     qk_fail(misfit->error, QK_BAD_CALL,
             "%s has shape %s and strides %s, a layout that is not built for such a call. Copy it, or build it.",
             shown->keyword, qk_tuple(tensor->sizes, tensor->rank).text, qk_tuple(tensor->strides, tensor->rank).text);
-    qk_offer(misfit, "stride 1 in dimension %d (%s)", dimension, call->form->op->axes[operand->axes[operand->contiguous]]);
+    qk_offer(misfit, "stride 1 in dimension %d (%s)", dimension,
+             call->form->op->axes[operand->axes[operand->contiguous]]);
+}
+
+void qk_rematch(qk_call *call, const qk_form *form) {
+    call->form = form;
+    placement placed;
+    place_arguments(call, &placed);
 }
 
 bool qk_match(qk_call *call, const qk_form *form, qk_misfit *misfit) {

@@ -13,8 +13,10 @@ static bool check_device(const qk_tensor *tensor, const char *name, int device, 
         return qk_fail(error, QK_BAD_CALL, "%s is on device %d of DLPack type %d, and must be on a CUDA device.", name,
                        tensor->device, tensor->device_type);
     if (device >= 0 && tensor->device != device)
-        return qk_fail(error, QK_BAD_CALL, "%s is on device %d, and the tensors before it are on device %d. "
-                       "Move them all to one device.", name, tensor->device, device);
+        return qk_fail(error, QK_BAD_CALL,
+                       "%s is on device %d, and the tensors before it are on device %d. "
+                       "Move them all to one device.",
+                       name, tensor->device, device);
     return true;
 }
 
@@ -119,8 +121,10 @@ static bool check_output(const qk_call *call, int index, qk_error *error) {
     bool is_shared = operand->broadcast && output->rank < operand->rank &&
                      call->registers[QK_FIRST_AXIS + operand->axes[call->form->shown[index].order[0]]] > 1;
     if (is_shared || may_overlap_itself(output))
-        return qk_fail(error, QK_BAD_CALL, "%s has shape %s and strides %s, so it overlaps itself. "
-                       "An output needs a place for each element.", keyword, qk_tuple(output->sizes, output->rank).text,
+        return qk_fail(error, QK_BAD_CALL,
+                       "%s has shape %s and strides %s, so it overlaps itself. "
+                       "An output needs a place for each element.",
+                       keyword, qk_tuple(output->sizes, output->rank).text,
                        qk_tuple(output->strides, output->rank).text);
     for (int i = 0; i < op->operand_count; i++) {
         const qk_tensor *other = qk_given_tensor(call, i);

@@ -22,7 +22,8 @@ static bool take_argument(qk_call *call, int index, qk_error *error) {
     call->words[index] = -1;
     call->spans[index] = 0;
     if (argument->kind == QK_WORD) call->words[index] = name_number(call->library, argument->text);
-    if (argument->kind == QK_FLAG) call->words[index] = name_number(call->library, argument->integer ? "True" : "False");
+    if (argument->kind == QK_FLAG)
+        call->words[index] = name_number(call->library, argument->integer ? "True" : "False");
     if (argument->kind != QK_TENSOR) return true;
     const qk_tensor *tensor = &argument->tensor;
     if (!qk_check_tensor(tensor, qk_argument_name(call, index), call->device, &call->spans[index], error)) return false;
@@ -114,7 +115,8 @@ bool qk_plan(qk_call *call, qk_error *error) {
     int first = qk_recall(&function->first_match, outline, call->argument_count);
     for (int i = first < 0 ? 0 : first; i < function->form_count; i++) {
         qk_misfit misfit = {0};
-        if (!qk_match(call, &function->forms[i], &misfit)) continue;
+        if (i == first) qk_rematch(call, &function->forms[i]);
+        else if (!qk_match(call, &function->forms[i], &misfit)) continue;
         if (first < 0) qk_remember(&function->first_match, outline, call->argument_count, first = i);
         verdict result = try_values(call, false, &misfit, error);
         if (result != MISFITS) return result == FITS && accept(call, error);

@@ -63,6 +63,9 @@ uint64_t qk_outline(const qk_call *call, int argument);
 /* Sets call->form and call->given, and checks selectors, operands, dtypes, ranks and contiguity. */
 bool qk_match(qk_call *call, const qk_form *form, qk_misfit *misfit);
 
+/* The same without the checks, for a call whose outline has matched this form before. */
+void qk_rematch(qk_call *call, const qk_form *form);
+
 /* ---- bind.c ---- */
 
 /* How many of a tensor's dimensions stand for its first shown axis: 1, unless that is folded or left out. */

@@ -49,8 +49,8 @@ static int read_own_axis(qk_reader *reader, const qk_op *op, const qk_operand *t
 
 static void read_tensor(qk_reader *reader, const qk_op *op, qk_operand *tensor) {
     static const char *const contents[] = {"", "offsets", "indices", "permutation", NULL};
-    tensor->dtype_count = (int)qk_read_integer(reader, "a tensor's number of dtypes", 1,
-                                               tensor->role == QK_OUTPUT ? 1 : QK_MAX_DTYPES);
+    tensor->dtype_count =
+        (int)qk_read_integer(reader, "a tensor's number of dtypes", 1, tensor->role == QK_OUTPUT ? 1 : QK_MAX_DTYPES);
     for (int i = 0; i < tensor->dtype_count; i++)
         tensor->dtypes[i] = (uint16_t)qk_read_integer(reader, "a dtype", 1, UINT16_MAX - 1);
     tensor->rank = qk_read_count(reader, "a tensor's rank", QK_MAX_RANK);

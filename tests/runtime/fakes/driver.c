@@ -31,9 +31,9 @@ typedef struct {
 
 typedef struct {
     int version, device_count, capabilities[DEVICES], sm_counts[DEVICES];
-    int launch_result;           /* what every launch returns, if not 0 */
-    uint64_t capturing;          /* the stream that is being captured in the global mode, if not 0 */
-    _Atomic int hold_launches;   /* a launch sets it from 1 to 2, then waits until it is 0 */
+    int launch_result;         /* what every launch returns, if not 0 */
+    uint64_t capturing;        /* the stream that is being captured in the global mode, if not 0 */
+    _Atomic int hold_launches; /* a launch sets it from 1 to 2, then waits until it is 0 */
     _Atomic int calls, loads, launch_count, contexts_made;
     int capture_broken, initialised_by;
 } state;
@@ -305,7 +305,7 @@ CUresult cuLaunchKernelEx(const CUlaunchConfig *config, CUfunction function, voi
     int index = result ? LAUNCHES : fake.launch_count++;
     if (index >= LAUNCHES) return result;
 
-    launch *seen = &fake_launches[index];
+    launch *seen = memset(&fake_launches[index], 0, sizeof *seen);
     read_config(config, function, seen);
     const struct CUlib_st *library = function->library;
     strcpy(seen->kernel, library->symbol);
@@ -335,7 +335,8 @@ CUresult cuTensorMapEncodeTiled(CUtensorMap *map, CUtensorMapDataType data_type,
     REQUIRE(interleave == CU_TENSOR_MAP_INTERLEAVE_NONE && fill == CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE, INVALID_VALUE);
     unsigned row_bytes = box[0] * element_bytes[data_type];
     REQUIRE(row_bytes % 16 == 0 && (!swizzle || row_bytes <= 16u << swizzle), INVALID_VALUE);
-    tensor_map seen = {(uintptr_t)address, .rank = (uint8_t)rank, (uint8_t)data_type, (uint8_t)swizzle, (uint8_t)promotion};
+    tensor_map seen = {(uintptr_t)address, .rank = (uint8_t)rank, (uint8_t)data_type, (uint8_t)swizzle,
+                       (uint8_t)promotion};
     for (unsigned i = 0; i < rank; i++) {
         REQUIRE(sizes[i] >= 1 && sizes[i] <= 1ull << 32 && box[i] >= 1 && box[i] <= 256, INVALID_VALUE);
         REQUIRE(steps[i] == 1, INVALID_VALUE);

@@ -40,8 +40,10 @@ static bool read_other(invocation *self, const char *name, PyObject *value, qk_a
         return (argument->text = read_text(self, name, keep(self, PyObject_Str(value))));
     }
     if (PyObject_HasAttrString((PyObject *)type, "__dlpack__"))
-        return refuse(self, "%s is a %R, which lacks DLPack's C exchange protocol (__dlpack_c_exchange_api__). "
-                      "Pass a tensor of a framework that has it, such as a recent torch.", name, type);
+        return refuse(self,
+                      "%s is a %R, which lacks DLPack's C exchange protocol (__dlpack_c_exchange_api__). "
+                      "Pass a tensor of a framework that has it, such as a recent torch.",
+                      name, type);
     if (PyIndex_Check(value)) return read_integer(self, name, value, argument);
     if (PyType_GetSlot(type, Py_nb_float)) return read_real(self, name, value, argument);
     argument->kind = QK_FOREIGN;

@@ -4,6 +4,7 @@
 
 #define PY_SSIZE_T_CLEAN
 #include <Python.h>
+#include <string.h>
 
 #include "../launcher.h"
 #include "exchange.h"
@@ -18,7 +19,7 @@ enum { CACHED_TYPES = 8 };
 /* What a library's functions share. The GIL guards the cache. */
 typedef struct {
     qk_library *library;
-    PyObject *host;                          /* described in _launcher.pyi */
+    PyObject *host;                         /* described in _launcher.pyi */
     PyObject *error_type, *allocate_output; /* two of its attributes */
     struct {
         PyObject *type;
@@ -31,11 +32,11 @@ typedef struct {
 typedef struct {
     launcher *launcher;
     const char *function_name;
-    PyObject *stream, *workspace;          /* NULL if absent */
-    int first_tensor;                      /* an argument, whose framework gives the stream and the allocator */
-    PyObject *objects[QK_MAX_ARGUMENTS];   /* borrowed, by argument */
+    PyObject *stream, *workspace;           /* NULL if absent */
+    int first_tensor;                       /* an argument, whose framework gives the stream and the allocator */
+    PyObject *objects[QK_MAX_ARGUMENTS];    /* borrowed, by argument */
     framework frameworks[QK_MAX_ARGUMENTS]; /* by argument, for the tensors */
-    PyObject *kept;                        /* a list of the objects made for this call, or NULL */
+    PyObject *kept;                         /* a list of the objects made for this call, or NULL */
     qk_call call;
 } invocation;
 

@@ -27,10 +27,10 @@ static PyObject *tuple_of(const int64_t *values, int count) {
 static bool allocate_output(invocation *self, int output) {
     qk_tensor tensor;
     qk_output_layout(&self->call, output, &tensor);
-    PyObject *object = keep(self, PyObject_CallFunction(self->launcher->allocate_output, "ONNi",
-                                                        self->objects[self->first_tensor],
-                                                        tuple_of(tensor.sizes, tensor.rank),
-                                                        tuple_of(tensor.strides, tensor.rank), (int)tensor.dtype));
+    PyObject *object =
+        keep(self, PyObject_CallFunction(self->launcher->allocate_output, "ONNi", self->objects[self->first_tensor],
+                                         tuple_of(tensor.sizes, tensor.rank), tuple_of(tensor.strides, tensor.rank),
+                                         (int)tensor.dtype));
     if (!read_extra(self, "a new output", object, &tensor)) return false;
     qk_error error;
     if (!qk_supply_output(&self->call, output, &tensor, &error)) return fail(self, &error);
@@ -72,18 +72,18 @@ static bool check_workspace_stream(const invocation *self, void *stream) {
     if (!self->call.workspace_bytes || self->workspace || !self->stream) return true;
     void *current;
     if (!current_stream(self, &current)) return false;
-    return current == stream ||
-           refuse(self, "stream is not the current stream, so %s needs a workspace of %lld zero bytes. "
-                  "Pass one as workspace, or make the stream current.", self->call.variant_id,
-                  (long long)self->call.workspace_bytes);
+    return current == stream || refuse(self,
+                                       "stream is not the current stream, so %s needs a workspace of %lld zero bytes. "
+                                       "Pass one as workspace, or make the stream current.",
+                                       self->call.variant_id, (long long)self->call.workspace_bytes);
 }
 
 static bool read_workspace(invocation *self, qk_tensor *workspace) {
     PyObject *object = self->workspace;
     if (!object)
-        object = keep(self, PyObject_CallMethod(self->launcher->host, "allocate_workspace", "OL",
-                                                self->objects[self->first_tensor],
-                                                (long long)self->call.workspace_bytes));
+        object =
+            keep(self, PyObject_CallMethod(self->launcher->host, "allocate_workspace", "OL",
+                                           self->objects[self->first_tensor], (long long)self->call.workspace_bytes));
     return read_extra(self, "workspace", object, workspace);
 }
 

@@ -141,7 +141,8 @@ static PyObject *functions(PyObject *module, PyObject *arguments) {
     PyObject *by_name = owner ? PyDict_New() : NULL;
     for (int i = 0; by_name && i < qk_function_count(owner->library); i++) {
         PyObject *callable = bind_function(capsule, owner, i, launch);
-        if (!callable || PyDict_SetItemString(by_name, qk_function_name(owner->library, i), callable)) Py_CLEAR(by_name);
+        if (!callable || PyDict_SetItemString(by_name, qk_function_name(owner->library, i), callable))
+            Py_CLEAR(by_name);
         Py_XDECREF(callable);
     }
     return by_name;
