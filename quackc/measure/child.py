@@ -1,5 +1,6 @@
 """The child's side of a check. Importing this does not import torch, which the parent has no use for."""
 
+import ctypes
 import os
 import signal
 import traceback
@@ -13,6 +14,8 @@ from quackc.measure.gpu import Gpu, find_gpu
 from quackc.measure.verdicts import Failure, Step
 from quackc.model.errors import QuackcError
 from quackc.model.manifest import read_manifest
+
+PR_SET_PDEATHSIG = 1
 
 
 class Checks(Protocol):
@@ -50,6 +53,7 @@ def open_bundle(bundle: Path, quick: bool) -> Checks:
 def serve(parent: Connection, start: Callable[[], Checks]) -> None:
     """Say which GPU this is, then check each variant that the parent sends, until it hangs up."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent stops its children itself
+    ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, signal.SIGKILL)  # a hung orphan would hold the GPU for good
     os.dup2(2, 1)  # stdout is for the report
     try:
         checks = start()

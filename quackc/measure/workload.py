@@ -28,8 +28,7 @@ class Workload:
     def operands(self, op: Op) -> dict[str, Any]:
         """All that a call takes. `b` is a stack of the copies that the calls rotate through."""
         problem = problem_of(op.options)
-        m, n, k, _ = self.shape
-        sizes = axis_sizes(problem, m, n // 2 if problem.epilogue.paired_acc else n, k)
+        sizes = axis_sizes(self.shape.m, self.shape.n, self.shape.k)
         tensors = {tensor.name: self._tensor(tensor, sizes, op.options["dtype"]) for tensor in op.tensors}
         return {**tensors, **scalars(problem), **({"seed": 1} if problem.stochastic else {})}
 

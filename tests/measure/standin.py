@@ -4,9 +4,6 @@ It shares no code with the reference. Its functions are spelled the way device c
 """
 
 import json
-import os
-import signal
-import time
 from dataclasses import asdict
 from itertools import pairwise
 
@@ -19,6 +16,8 @@ from quackc.measure.gpu import Gpu
 from quackc.measure.verdicts import Failure
 from quackc.model.errors import QuackcError
 from quackc.model.signature import Op
+
+torch.set_num_threads(1)  # on tensors this small, threads only wait for each other
 
 GPU = Gpu("Stand-in", "1.0", (9, 0), processors=1, device="cpu")
 DTYPES = {"bf16": torch.bfloat16, "f16": torch.float16, "f32": torch.float32}
@@ -184,10 +183,6 @@ class Library:
             if fault == "late_refusal":
                 outputs[0].zero_()
             raise QuackcError("not aligned")
-        if fault == "hang":
-            time.sleep(600)
-        if fault == "crash":
-            os.kill(os.getpid(), signal.SIGKILL)
         if fault == "cuda_fault":
             raise RuntimeError("CUDA error: an illegal memory access was encountered\nmore advice")
         self._compute(op, problem, given, fault)

@@ -20,7 +20,7 @@ from quackc.model.signature import Op
 class Draft:
     name: str
     m: int
-    columns: int
+    columns: int  # a gate and its up value are one column
     k: int
     layout: Layout = "padded"
     layouts: Mapping[str, Layout] = field(default_factory=dict)  # exceptions
@@ -79,7 +79,7 @@ def _sizes(problem: Problem, draft: Draft) -> tuple[dict[str, int], list[int]]:
     matrices = (problem.b, *problem.outputs, *problem.tiles)
     if not draft.unaligned and any(matrix.pairing == "concat" and matrix.inner == "n" for matrix in matrices):
         columns += -columns % 8  # so that the up half of a row starts on an aligned address too
-    sizes = axis_sizes(problem, draft.m, columns, draft.k)
+    sizes = axis_sizes(draft.m, columns * (1 + problem.epilogue.paired_acc), draft.k)
     if not problem.varlen:
         return sizes | ({"l": draft.batches} if problem.batched else {}), []
     length = sizes[problem.varlen]

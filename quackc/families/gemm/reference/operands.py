@@ -18,9 +18,7 @@ def torch_dtype(name: str) -> torch.dtype:
     return dtype
 
 
-def axis_sizes(problem: Problem, m: int, columns: int, k: int) -> dict[str, int]:
-    """The signature's axes, where a gate and its up value are one column."""
-    n = columns * 2 if problem.epilogue.paired_acc else columns
+def axis_sizes(m: int, n: int, k: int) -> dict[str, int]:
     return {"m": m, "n": n, "k": k, "half_n": n // 2, "twice_n": n * 2}
 
 
