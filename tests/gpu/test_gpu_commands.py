@@ -1,0 +1,27 @@
+"""The commands that need a GPU, end to end."""
+
+import json
+
+import pytest
+from click.testing import CliRunner
+
+from quackc.cli import main
+from quackc.model.manifest import read_manifest
+from quackc.model.records import read_records, record_for
+
+pytestmark = pytest.mark.gpu
+
+
+def test_check_records_every_variant(bundle, tmp_path):
+    folder, path = bundle("features"), tmp_path / "records.json"
+    result = CliRunner().invoke(main, ["check", str(folder), "--record", str(path)], catch_exceptions=False)
+    assert result.exit_code == 0, result.output
+    assert all(record_for(variant, read_records(path))["passed"] for variant in read_manifest(folder)["variants"])
+
+
+def test_bench_times_an_epilogue_beside_its_rivals(bundle):
+    options = ["--shape", "256x4096x4096", "--op", "gemm_bf16_kkn_bias", "--rounds", "1", "--json"]
+    result = CliRunner().invoke(main, ["bench", str(bundle("gemm")), *options], catch_exceptions=False)
+    assert result.exit_code == 0, result.output
+    plain, biased = json.loads(result.stdout)["results"]
+    assert (biased["plain"], biased["cublas"]) == (plain["ours"], plain["cublas"])
