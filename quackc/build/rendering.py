@@ -2,15 +2,19 @@
 
 import json
 
+_WIDTH = 120
+
 
 def render_json(value: object, levels: int, indent: str = "\n") -> str:
     """Break up the outer `levels` of containers, except those that fit on a line."""
-    compact = json.dumps(value)
-    if levels == 0 or len(compact) <= 120 or not isinstance(value, (dict, list)):
+    if levels == 0 or not isinstance(value, (dict, list)):
+        return json.dumps(value)
+    if len(value) < _WIDTH and len(compact := json.dumps(value)) <= _WIDTH:
         return compact
     inner = indent + "  "
     if isinstance(value, dict):
         items = [f"{json.dumps(key)}: {render_json(item, levels - 1, inner)}" for key, item in value.items()]
     else:
         items = [render_json(item, levels - 1, inner) for item in value]
-    return compact[0] + inner + f",{inner}".join(items) + indent + compact[-1]
+    opening, closing = "{}" if isinstance(value, dict) else "[]"
+    return opening + inner + f",{inner}".join(items) + indent + closing

@@ -1,8 +1,9 @@
 """Entries to variants: the product of each entry's values, less what is excluded or illegal."""
 
+import contextlib
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 from quackc.model.errors import Illegal
@@ -85,23 +86,29 @@ class _Product:
     starved: dict[tuple[str, str], list[Skip]] = field(default_factory=dict)  # legal ops with no legal schedule
 
     def expand(self, target: Target) -> None:
-        refused = []
-        shared: Options | None = None  # the options on which all legal ops agree
+        ops, refused = [], []
         for given in _combinations(self.entry, "op"):
             try:
-                op = self.entry.family.op(given, self.entry.definitions)
+                ops.append(self.entry.family.op(given, self.entry.definitions))
             except Illegal as illegal:
                 refused.append((given, illegal))
-                continue
-            shared = {name: value for name, value in op.options.items() if shared is None or shared.get(name) == value}
-            self._expand_op(op, given, target)
-        for given, refusal in refused:
-            # An illegal op has no defaults for a rule to match, so its legal siblings lend theirs.
-            known = {"arch": target.name, **(shared or {}), **given}
-            if not all(
-                self.entry.exclusions.match({**known, **rest}) for rest in _combinations(self.entry, "schedule")
-            ):
-                self._skip(target, given, refusal)
+            else:
+                self._expand_op(ops[-1], given, target)
+        if refused:
+            self._skip_ops(refused, ops, target)
+
+    def _skip_ops(self, refused: list[tuple[Options, Illegal]], legal: list[Op], target: Target) -> None:
+        """An illegal op has no defaults for a rule to match, so the entry's legal ops lend theirs."""
+        first = legal[0].options if legal else {}
+        defaults = {name: value for name, value in first.items() if all(op.options.get(name) == value for op in legal)}
+        for given in _combinations(self.entry, "schedule"):
+            schedules: Sequence[Options] = ()
+            with contextlib.suppress(Illegal):
+                schedules = self.entry.family.schedules(legal[0], given, target) if legal else ()
+            for (op_given, illegal), schedule in itertools.product(refused, schedules or [given]):
+                options = {**op_given, **schedule, **given}
+                if not self.entry.exclusions.match({"arch": target.name, **defaults, **options}):
+                    self._skip(target, options, illegal)
 
     def _expand_op(self, op: Op, op_given: Options, target: Target) -> None:
         variants_before, skips_before = len(self.variants), len(self.skips)

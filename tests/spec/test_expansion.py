@@ -3,7 +3,7 @@ import json
 import random
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 from toy_family import DEFAULT_OP, DEFAULT_TILES, op_is_legal, schedule_is_legal, variant_id
 
@@ -60,6 +60,8 @@ def outcome(specs, entries):
 def test_variants_are_the_legal_combinations_that_are_not_excluded(specs, entries):
     expected, served, wanted, dead = set(), set(), set(), False
     for entry in entries:
+        # An entry without a legal op has no defaults, so rules that name them cannot match.
+        assume((entry["metal"], entry.get("wide")) != (["tin"], [True]) or not entry.get("exclude"))
         legal, illegal = brute_force(entry)
         expected |= {variant_id(options) for options in legal}
         if entry.get("fallback", True):
@@ -90,6 +92,7 @@ def test_an_illegal_combination_is_skipped_with_its_reason(specs):
     assert [(skip.line, skip.options["metal"], skip.reason) for skip in expansion.skips] == [
         (3, "iron", "a wide op is at most 2 deep."),
         (3, "tin", "tin cannot be wide."),
+        (3, "tin", "tin cannot be wide."),
     ]
 
 
@@ -97,6 +100,11 @@ def test_an_illegal_combination_is_skipped_with_its_reason(specs):
 def test_an_excluded_combination_is_not_reported(specs, tin):
     lines = "metal: [iron, tin]", "wide: [true, false]", "depth: [2, 3]", "tile: 8x8"
     assert specs.load(specs.entry(*lines, f"exclude: [{tin}, {{wide: true, depth: 3}}]")).skips == []
+
+
+def test_an_illegal_op_can_be_excluded_by_its_default_schedules(specs):
+    spec = specs.entry("metal: [iron, tin]", "wide: true", "exclude: {metal: tin, tile: [8x8, 16x8], depth: 1}")
+    assert specs.load(spec).skips == []
 
 
 def test_exclude_matches_defaults_but_spares_the_fallback(specs):
