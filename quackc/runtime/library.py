@@ -1,5 +1,6 @@
 """A loaded bundle."""
 
+import gc
 import os
 from collections.abc import Callable
 from typing import Any
@@ -17,7 +18,7 @@ class Library:
 
     def __init__(self, path: str | os.PathLike[str], *, debug: bool = False, driver: str = DRIVER) -> None:
         self._folder = os.path.realpath(path)  # cubins are read later, perhaps after a chdir
-        host = Host(read_manifest(path), self._folder)
+        host = Host(_read_uncollected(path), self._folder)
         self._launcher = _launcher.open(host.op_table, host, driver, debug)
         self._choosers = _launcher.functions(self._launcher, False)
         for name, function in _checked(_launcher.functions(self._launcher, True)).items():
@@ -49,6 +50,17 @@ def validate(manifest: Manifest) -> None:
     launcher = _launcher.open(host.op_table, host, DRIVER, False)
     _checked(_launcher.functions(launcher, False))
     _launcher.validate(launcher)
+
+
+def _read_uncollected(path: str | os.PathLike[str]) -> Manifest:
+    """JSON has no cycles, yet parsing a large manifest would set off collections of the server's whole heap."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        return read_manifest(path)
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def _checked(functions: dict[str, Callable[..., Any]]) -> dict[str, Callable[..., Any]]:

@@ -1,6 +1,7 @@
 """Damaged bundles are refused by name, and no manifest crashes the launcher."""
 
 import copy
+import gc
 import json
 import os
 import random
@@ -73,6 +74,7 @@ def test_a_newer_format_and_no_bundle(load, refused, tmp_path):
         load(bundles.manifest([op()], [variant()]) | {"format_version": 2})
     with refused("is not a bundle"):
         quackc.load(tmp_path / "nowhere")
+    assert gc.isenabled()
 
 
 def with_functions(*functions):
