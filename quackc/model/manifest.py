@@ -16,7 +16,7 @@ def read_manifest(bundle: str | os.PathLike[str]) -> Manifest:
     path = os.path.join(bundle, MANIFEST)
     try:
         with open(path, "rb") as file:
-            manifest = json.load(file)
+            manifest: Manifest = json.load(file)
     except (FileNotFoundError, NotADirectoryError):
         raise BadCall(f"{bundle} is not a bundle: it has no {MANIFEST}. Make one with `quackc build`.") from None
     except OSError as error:

@@ -100,7 +100,7 @@ class Op:
             positional = tuple(Positional(**_tupled(item)) for item in fields["positional"])
             return Function(**fields | {"positional": positional})
 
-        parts = {
+        parts: dict[str, Any] = {
             "functions": tuple(map(function, entry["functions"])),
             "tensors": tuple(map(tensor, entry["tensors"])),
             "scalars": tuple(Scalar(**fields) for fields in entry["scalars"]),

@@ -183,8 +183,11 @@ def _chunk_widths(plan: Plan) -> list[int]:
     axis = plan.columns.axis
     column_bytes = [matrix.element_bytes * matrix.scale(axis) for matrix in _staged(plan) if matrix.inner == axis]
     widest = SWIZZLE_SPAN // max(column_bytes, default=4)
-    if len(plan.problem.outputs + plan.problem.tiles) > 3:
-        widest = 16  # a chunk of every one of them is in registers at once
+    # A chunk of every matrix, and of every other block's sums, is in registers at once.
+    if len(plan.problem.outputs + plan.problem.tiles) > 3 or plan.split_k > 4:
+        widest = 16
+    elif plan.split_k > 2:
+        widest = min(widest, 32)
     return [chunk for chunk in (64, 32, 16, 8) if chunk <= widest and plan.step(axis) % chunk == 0]
 
 

@@ -16,8 +16,10 @@ def register_split(plan: Plan) -> tuple[int, int] | None:
     if plan.warpgroups == 1 or (plan.warpgroups == 2 and plan.sums <= FEW_SUMS):
         return None  # and a block that asks for few leaves room on the SM for the next kernel's
     if plan.warpgroups == 3:
-        return (56, 152) if problem.gather else (32, 160)
-    return (56, 224) if problem.gather else (40, 232) if problem.grouped else (24, 240)
+        return (80, 144) if problem.gather else (56, 152)
+    if problem.gather:
+        return 72, 216
+    return (24, 240) if plan.sums >= 192 and not problem.grouped and plan.split_k == 1 else (40, 232)
 
 
 def most_sums(plan: Plan) -> int:
@@ -29,7 +31,8 @@ def most_sums(plan: Plan) -> int:
         30
         + 4 * max(live_values - 3, 0)
         + 14 * sum(count for matrix, count in planes.items() if not plan.stages_through_tma(matrix))
-        + 8 * (problem.stochastic + (plan.split_k > 1))
+        + 8 * problem.stochastic
+        + 32 * (plan.split_k > 1)
     )
     available = plan.registers[1] if plan.registers else at_launch
     # ptxas wants one MMA's operands to fit the registers that the block starts with.

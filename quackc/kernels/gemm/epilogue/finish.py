@@ -1,17 +1,15 @@
 """The epilogue: gather a chunk's operands, evaluate each output, store it."""
 
-from cutlass import Float32, Int32
+from cutlass import Int32
 
 from quackc.kernels.gemm.block import Block
 from quackc.kernels.gemm.epilogue import direct, fragment, staged, stochastic, vectors
 from quackc.kernels.gemm.epilogue.evaluate import evaluate
-from quackc.kernels.gemm.epilogue.fragment import Planes
+from quackc.kernels.gemm.epilogue.fragment import Planes, Sums
 from quackc.kernels.gemm.schedule.work import Work
 
 
-def finish(
-    block: Block, work: Work, sums: list[list[Float32]], prefetched: vectors.Prefetched, tiles_done: Int32
-) -> None:
+def finish(block: Block, work: Work, sums: Sums, prefetched: vectors.Prefetched, tiles_done: Int32) -> None:
     plan, problem = block.plan, block.plan.problem
     seeds = stochastic.keys(block, work) if problem.stochastic else None
     for chunk in fragment.chunks(plan):

@@ -4,6 +4,7 @@ A strip is 16 rows of the MMA tile, whose rows run along m unless the operands a
 columns a thread has four values: two neighbours in row `lane // 4`, then two in the row 8 below.
 """
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 from cutlass import Float32, Int32
@@ -16,6 +17,8 @@ from quackc.kernels.gemm.schedule.work import Work, begin
 
 # A chunk's values in a thread: one list, or the gate's and the up's.
 Planes = list[list[Float32]]
+# A thread's sums, by strip, first index and count. A reducer completes them only when they are asked for.
+Sums = Callable[[int, int, int], list[Float32]]
 
 
 class Chunk(NamedTuple):
@@ -58,16 +61,19 @@ def first_value(block: Block, work: Work, chunk: Chunk) -> tuple[Int32, Int32]:
     return row + thread_row, column + thread_column
 
 
-def sums_of(block: Block, sums: list[list[Float32]], chunk: Chunk) -> Planes:
-    weights, strip = block.plan.columns.matrix, sums[chunk.strip]
-    first, count = chunk.column // 2, block.plan.chunk // 2
-    if block.plan.rows.matrix.pairing:
-        return [half[first : first + count] for half in sums[chunk.strip :: block.plan.output_strips]]
-    if weights.adjacent_pairs:
-        return _separate_pairs(block, strip[2 * first : 2 * (first + count)])
-    return [
-        strip[start + first : start + first + count] for start in range(0, len(strip), len(strip) // weights.halves)
-    ]
+def held(strips: list[list[Float32]]) -> Sums:
+    return lambda strip, first, count: strips[strip][first : first + count]
+
+
+def sums_of(block: Block, sums: Sums, chunk: Chunk) -> Planes:
+    plan = block.plan
+    first, count = chunk.column // 2, plan.chunk // 2
+    if plan.rows.matrix.pairing:
+        return [sums(chunk.strip + half * plan.output_strips, first, count) for half in (0, 1)]
+    if plan.columns.matrix.adjacent_pairs:
+        return _separate_pairs(block, sums(chunk.strip, 2 * first, 2 * count))
+    half_count = plan.step(plan.columns.axis) // 2
+    return [sums(chunk.strip, first + half * half_count, count) for half in range(plan.columns.matrix.halves)]
 
 
 def _separate_pairs(block: Block, mixed: list[Float32]) -> Planes:

@@ -5,7 +5,7 @@ No warp waits for another, and tile operands have a pipeline of their own that s
 
 from typing import NamedTuple
 
-from cutlass import Int32
+from cutlass import Float32, Int32
 from cutlass.cute import arch
 
 from quackc.families.gemm.plan import STORE_BUFFERS, Plan, Staging
@@ -145,7 +145,7 @@ def _accesses(block: Block, staging: Staging) -> list[_Access]:
 
 def _read(block: Block, staging: Staging, chunk: Chunk) -> Planes:
     matrix, buffer = staging.box.matrix, _buffer(block, staging, chunk)
-    found = {}
+    found: dict[tuple[int, int], Float32] = {}
     for offset, values in _accesses(block, staging):
         count = len(values) * matrix.element_bytes // 4
         if _by_matrices(staging):

@@ -7,7 +7,7 @@ from cutlass.cute import arch
 
 from quackc.families.gemm.plan import Plan
 from quackc.kernels.gemm.block import Block
-from quackc.kernels.gemm.epilogue import finish, vectors
+from quackc.kernels.gemm.epilogue import finish, fragment, vectors
 from quackc.kernels.gemm.general import mainloop
 from quackc.kernels.gemm.schedule import scheduler
 
@@ -22,5 +22,5 @@ def gemm(plan: Plan, parameters: dict[str, Any]) -> None:
         prefetched = vectors.prefetch(block, work)
         sums = mainloop.multiply(block, work)
         vectors.share(block, prefetched)
-        finish.finish(block, work, sums, prefetched, tiles_done)
+        finish.finish(block, work, fragment.held(sums), prefetched, tiles_done)
         work, tiles_done = scheduler.next_work(block, work), tiles_done + 1

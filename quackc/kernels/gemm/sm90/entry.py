@@ -9,7 +9,7 @@ from cutlass.cute import arch
 from quackc.families.gemm.plan import Plan
 from quackc.kernels.common import barriers, tma
 from quackc.kernels.gemm.block import Block
-from quackc.kernels.gemm.epilogue import finish, staged, vectors
+from quackc.kernels.gemm.epilogue import finish, fragment, staged, vectors
 from quackc.kernels.gemm.schedule import scheduler, tickets
 from quackc.kernels.gemm.schedule.work import Work
 from quackc.kernels.gemm.sm90 import mainloop, pingpong, producer, reducer, ring
@@ -27,13 +27,11 @@ def gemm(plan: Plan, parameters: dict[str, Any]) -> None:
         barriers.sync_cluster()
 
     if block.warpgroup == plan.warpgroups:
-        if const_expr(plan.registers):
-            arch.setmaxregister_decrease(plan.registers[0])
+        _rebalance(plan, producing=True)
         if (block.warp & 3) < producer.warp_count(plan):
             _produce(block)
     else:
-        if const_expr(plan.registers):
-            arch.setmaxregister_increase(plan.registers[1])
+        _rebalance(plan, producing=False)
         _consume(block)
 
     if const_expr(plan.cluster > 1):
@@ -53,6 +51,13 @@ def _set_up(block: Block) -> None:
         reducer.initialise(block)
     if plan.persistence == "dynamic":
         tickets.initialise(block, 4 * plan.warpgroups + producer.warp_count(plan))
+
+
+def _rebalance(plan: Plan, producing: bool) -> None:
+    if plan.registers and producing:
+        arch.setmaxregister_decrease(plan.registers[0])
+    elif plan.registers:
+        arch.setmaxregister_increase(plan.registers[1])
 
 
 @cute.jit
@@ -115,10 +120,10 @@ def _prefetch(block: Block, work: Work) -> vectors.Prefetched:
 
 
 @cute.jit
-def _finish(block: Block, work: Work, sums: reducer.Sums, prefetched: vectors.Prefetched, tiles_done: Int32) -> None:
+def _finish(block: Block, work: Work, sums: reducer.Strips, prefetched: vectors.Prefetched, tiles_done: Int32) -> None:
     vectors.share(block, prefetched)
     if const_expr(block.plan.split_k == 1):
-        finish.finish(block, work, sums, prefetched, tiles_done)
+        finish.finish(block, work, fragment.held(sums), prefetched, tiles_done)
     elif reducer.owns(block):
         finish.finish(block, work, reducer.receive(block, sums, tiles_done), prefetched, tiles_done)
         reducer.release(block)

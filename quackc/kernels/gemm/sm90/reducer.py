@@ -10,8 +10,10 @@ from cutlass.cute import arch
 from quackc.kernels.common import barriers, memory, numbers
 from quackc.kernels.common.integers import divide
 from quackc.kernels.gemm.block import Block
+from quackc.kernels.gemm.epilogue.fragment import Sums
 
-Sums = list[list[Float32]]
+Strips = list[list[Float32]]
+WORD_STRIDE = 32 * 4  # a buffer has one word of each lane for each sum
 
 
 def initialise(block: Block) -> None:
@@ -26,29 +28,33 @@ def owns(block: Block) -> Boolean:
     return _owner(block) == block.rank if block.plan.split_k > 1 else Boolean(True)
 
 
-def send(block: Block, sums: Sums, tiles_done: Int32) -> None:
+def send(block: Block, sums: Strips, tiles_done: Int32) -> None:
     places, owner = block.plan.barriers, _owner(block)
     barriers.wait(block.barrier(places.partial_empty, block.warp), (tiles_done & 1) ^ 1)
     buffer = barriers.in_block(_buffer(block, block.rank - Int32(block.rank > owner)), owner)
     full = barriers.in_block(block.barrier(places.partial_full, block.warp), owner)
     words = numbers.pack([value for strip in sums for value in strip], "f32")
     for first in range(0, len(words), 4):
-        barriers.send(buffer + first * 128, words[first : first + 4], full)
+        barriers.send(buffer + first * WORD_STRIDE, words[first : first + 4], full)
 
 
-def receive(block: Block, sums: Sums, tiles_done: Int32) -> Sums:
+def receive(block: Block, sums: Strips, tiles_done: Int32) -> Sums:
     plan = block.plan
     full = block.barrier(plan.barriers.partial_full, block.warp)
     with arch.elect_one():
         barriers.arrive_expecting(full, (plan.split_k - 1) * plan.partial_bytes)
     barriers.wait(full, tiles_done & 1)
-    totals = [value for strip in sums for value in strip]
-    for first in range(0, len(totals), 4):
+
+    def totals(strip: int, first: int, count: int) -> list[Float32]:
+        values = sums[strip][first : first + count]
+        start = strip * len(sums[0]) + first
         for sender in range(plan.split_k - 1):
-            part = numbers.unpack(memory.load_shared(_buffer(block, sender) + first * 128, 4), "f32")
-            totals[first : first + 4] = [total + more for total, more in zip(totals[first:], part, strict=False)]
-    width = len(sums[0])
-    return [totals[first : first + width] for first in range(0, len(totals), width)]
+            places = (_buffer(block, sender) + index * WORD_STRIDE for index in range(start, start + count, 4))
+            part = numbers.unpack([word for place in places for word in memory.load_shared(place, 4)], "f32")
+            values = [value + more for value, more in zip(values, part, strict=True)]
+        return values
+
+    return totals
 
 
 def release(block: Block) -> None:
