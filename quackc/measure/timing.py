@@ -1,5 +1,6 @@
 """Timing rivals against each other. Only times from one race can be compared: the card is power-limited."""
 
+import random
 import statistics
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass
@@ -77,10 +78,10 @@ def race(rivals: Mapping[Name, Call], length: int, rounds: int = 11, clock: Cloc
     clock = clock or GraphClock()
     chains = [(name, clock.chain(call, length)) for name, call in rivals.items()]
     marks: dict[Name, list[tuple[Any, Any]]] = {name: [] for name in rivals}
-    for turn in range(rounds):
-        # Clocks sag as the card heats up, so every rival gets its share of early and late places.
-        first = turn * max(len(chains) // rounds, 1) % len(chains)
-        for name, run in chains[first:] + chains[:first]:
+    chance = random.Random(0)
+    for _ in range(rounds):
+        # The power limit makes clocks follow what ran just before, so nobody keeps its place or its neighbour.
+        for name, run in chance.sample(chains, len(chains)):
             run()  # so that the timed run meets its own cache and clocks, and is queued before it is due
             start = clock.mark()
             run()

@@ -136,7 +136,9 @@ class Plan:
 
     @property
     def threads(self) -> int:
-        return WARPGROUP * (self.warpgroups + (self.schedule != "general"))
+        """The producer is one warp, unless it gathers or has registers to give away: that takes a warpgroup."""
+        producer = WARPGROUP if self.registers or self.problem.gather else 32
+        return WARPGROUP * self.warpgroups + producer * (self.schedule != "general")
 
     @property
     def tile_warps(self) -> int:

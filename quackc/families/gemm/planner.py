@@ -105,8 +105,8 @@ def _check_hopper(problem: Problem, schedule: Schedule) -> None:
     _check_side(*columns, 8 * halves[columns[0]])
     if schedule.tile_k not in (32, 64, 128):
         raise Illegal("tile_k must be 32, 64 or 128", "tile_k")
-    if schedule.cluster[0] * schedule.cluster[1] not in (1, 2, 4):
-        raise Illegal("a cluster has 1, 2 or 4 blocks. Try 2x1.", "cluster")
+    if schedule.cluster[0] * schedule.cluster[1] > 4:
+        raise Illegal("a cluster has at most 4 blocks. Try 2x1.", "cluster")
     if schedule.persistence == "clc":
         raise Illegal("Hopper has no cluster launch control. Try dynamic.", "persistence")
     if schedule.schedule == "pingpong" and schedule.persistence == "none":
@@ -150,8 +150,8 @@ def _feed(problem: Problem, schedule: Schedule, matrix: Matrix, axis: str) -> Fe
         raise Illegal(reason, "tile", f"{matrix.name}_major")
     if outer % (8 * sharers):
         reason = (
-            f"{sharers} blocks each load a part of {matrix.name.upper()}, so the tile's {axis.upper()} must be "
-            f"a multiple of {8 * sharers * matrix.halves}"
+            f"{sharers} blocks each load a part of {matrix.name.upper()}, so the tile's {matrix.outer.upper()} must be "
+            f"a multiple of {8 * sharers * (matrix.halves if matrix.outer == 'n' else 1)}"
         )
         raise Illegal(reason, "cluster", "tile")
     box = Box(matrix, width, outer // sharers, clipped=problem.varlen == "k")

@@ -8,6 +8,7 @@ from quackc.model.signature import Rule
 
 # Rows or columns of the output in one raster band. A wave is then about square, which reads least.
 BAND_EXTENT = 2048
+CURE = "Pad it, or build the op with its general kernel (fallback: true)"
 COUNTER_BYTES = 8  # the next tile, and the number of clusters that have finished
 
 
@@ -29,7 +30,7 @@ def make_recipe(plan: Plan) -> Recipe:
     sizes |= {name: name for name in ("band", "band_of_rows")}
     sizes |= {"source": "source"} if problem.gather else {}
     sizes |= {"constant_weights": "constant_weights != 0"} if plan.loads_weights_early else {}
-    sizes |= {} if general else {"b.read_once": "tiles_m == 1 and batches == 1"}
+    sizes |= {} if general else {"b.streamed": "tiles_m == 1 and batches == 1", "out.streamed": "0"}
     parameters += [Value(name, "i32", formula) for name, formula in sizes.items()]
 
     must_align = [] if general else [box.matrix for box in boxes] + copied
@@ -45,6 +46,7 @@ def make_recipe(plan: Plan) -> Recipe:
         rules=(
             Rule(f"work_items <= {2**28}", "the output has too many tiles"),
             *(Rule(_aligned(matrix), _alignment_message(matrix)) for matrix in must_align),
+            *(_whole_units(matrix) for matrix in problem.outputs if plan.staging(matrix)),
         ),
         workspace_bytes=COUNTER_BYTES if plan.persistence == "dynamic" else 0,
     )
@@ -85,10 +87,15 @@ def _half_stride(problem: Problem, part: Matrix | Vector) -> str:
     return f"{stride} * columns" if part.pairing == "concat" else stride
 
 
+def _sizes(matrix: Matrix) -> dict[str, str]:
+    """Of one separately copied part of a matrix."""
+    return {"m": "m", "n": "columns * 2" if matrix.adjacent_pairs else "columns", "k": "k"}
+
+
 def _tensor_map(problem: Problem, box: Box) -> TensorMap:
     """The axes are inner, outer, then those of clipping, halves and batches where there are any."""
     matrix = box.matrix
-    size = {"m": "m", "n": "columns * 2" if matrix.adjacent_pairs else "columns", "k": "k"}
+    size = _sizes(matrix)
     pitch = _stride(problem, matrix, matrix.outer)
     address = f"address({matrix.name})"
     outer_axes = [(size[matrix.outer], pitch)]
@@ -146,6 +153,15 @@ def _aligned(matrix: Matrix) -> str:
     return f"{aligned} and columns % {16 // matrix.element_bytes} == 0" if _splits_rows(matrix) else aligned
 
 
+def _whole_units(matrix: Matrix) -> Rule:
+    """TMA loads stop at a row's last element, but its stores run on to the end of the 16 bytes that hold it."""
+    unit = 16 // matrix.element_bytes
+    return Rule(
+        f"{_sizes(matrix)[matrix.inner]} % {unit} == 0",
+        f"{matrix.name} is not aligned: its size along {matrix.inner} must be a multiple of {unit}. {CURE}",
+    )
+
+
 def _splits_rows(matrix: Matrix) -> bool:
     return matrix.pairing == "concat" and matrix.inner == "n"
 
@@ -153,7 +169,4 @@ def _splits_rows(matrix: Matrix) -> bool:
 def _alignment_message(matrix: Matrix) -> str:
     name = {"a": "a (x in linear)", "b": "b (w in linear)"}.get(matrix.name, matrix.name)
     what = "address, strides and half width" if _splits_rows(matrix) else "address and strides"
-    return (
-        f"{name} is not aligned: its {what} must be multiples of 16 bytes. Pad it, or build the op with its "
-        "general kernel (fallback: true)"
-    )
+    return f"{name} is not aligned: its {what} must be multiples of 16 bytes. {CURE}"

@@ -3,7 +3,7 @@
 A spill fails the build, so the reserves here, found by compiling, err on the large side.
 """
 
-from quackc.families.gemm.plan import Plan
+from quackc.families.gemm.plan import WARPGROUP, Plan
 
 REGISTER_FILE = 65536
 MOST_REGISTERS = 255
@@ -24,7 +24,7 @@ def register_split(plan: Plan) -> tuple[int, int] | None:
 
 def most_sums(plan: Plan) -> int:
     problem = plan.problem
-    at_launch = min(REGISTER_FILE // plan.threads // 8 * 8, MOST_REGISTERS)
+    at_launch = min(REGISTER_FILE // (-(-plan.threads // WARPGROUP) * WARPGROUP) // 8 * 8, MOST_REGISTERS)
     planes = {part: 2 if part.pairing else 1 for part in problem.outputs + problem.tiles}
     live_values = sum(planes.values()) + len(problem.vectors) + len(problem.scalars)
     reserve = (

@@ -14,13 +14,13 @@ def prefetch_map(tensor_map: Int64) -> None:
     ptx("prefetch.tensormap [$0];", tensor_map)
 
 
-def cache_policy(read_once: Boolean) -> Int64:
-    """Data that is read once should be the first to leave L2."""
+def cache_policy(streamed: Boolean) -> Int64:
+    """Data that will not be wanted again soon should be the first to leave L2."""
     first, normal = (
         ptx(f"createpolicy.fractional.L2::evict_{priority}.b64 $0, 1.0;", returns=[Int64], pure=True)[0]
         for priority in ("first", "normal")
     )
-    return select(read_once, first, normal)
+    return select(streamed, first, normal)
 
 
 def load(
@@ -47,10 +47,16 @@ def prefetch(tensor_map: Int64, at: Coordinates) -> None:
     ptx(text, tensor_map, *map(Int32, at))
 
 
-def store(tensor_map: Int64, at: Coordinates, source: Int32, add: bool = False) -> None:
+def store(tensor_map: Int64, at: Coordinates, source: Int32, policy: Int64, add: bool) -> None:
     kind = f"async.bulk.tensor.{len(at)}d.global.shared::cta"
     copy = f"cp.reduce.{kind}.add" if add else f"cp.{kind}"
-    ptx(f"{copy}.bulk_group [$1, {operands(2, len(at))}], [$0];", source, tensor_map, *map(Int32, at))
+    ptx(
+        f"{copy}.bulk_group.L2::cache_hint [$2, {operands(3, len(at))}], [$0], $1;",
+        source,
+        policy,
+        tensor_map,
+        *map(Int32, at),
+    )
 
 
 def commit_stores() -> None:

@@ -75,11 +75,16 @@ def make_case(op: Op, draft: Draft, number: int, device: torch.device) -> Case:
 
 
 def _sizes(problem: Problem, draft: Draft) -> tuple[dict[str, int], list[int]]:
-    columns = draft.columns
+    m, columns = draft.m, draft.columns
     matrices = (problem.b, *problem.outputs, *problem.tiles)
-    if not draft.unaligned and any(matrix.pairing == "concat" and matrix.inner == "n" for matrix in matrices):
-        columns += -columns % 8  # so that the up half of a row starts on an aligned address too
-    sizes = axis_sizes(draft.m, columns * (1 + problem.epilogue.paired_acc), draft.k)
+    if not draft.unaligned:
+        # TMA stores whole vectors, and the up half of a row must start on one.
+        stored = problem.outputs[0].inner if problem.outputs[0].inner != problem.varlen else None
+        if stored == "m":
+            m = _whole_vectors(m)
+        if stored == "n" or any(matrix.pairing == "concat" and matrix.inner == "n" for matrix in matrices):
+            columns = _whole_vectors(columns)
+    sizes = axis_sizes(m, columns * (1 + problem.epilogue.paired_acc), draft.k)
     if not problem.varlen:
         return sizes | ({"l": draft.batches} if problem.batched else {}), []
     length = sizes[problem.varlen]
@@ -89,6 +94,11 @@ def _sizes(problem: Problem, draft: Draft) -> tuple[dict[str, int], list[int]]:
     if problem.gather:
         sizes["source"] = draft.source or sizes[problem.varlen] + 40
     return sizes, offsets
+
+
+def _whole_vectors(size: int) -> int:
+    """A nearby multiple of 8 on the same side of a tile's edge."""
+    return size - 7 if size % 16 == 15 else size + -size % 8
 
 
 def _integers(

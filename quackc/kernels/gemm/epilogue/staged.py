@@ -1,15 +1,17 @@
 """Chunks travel between registers and TMA through buffers that each warp has to itself.
 
-No warp waits for another, and tile operands have a pipeline of their own that starts before the mainloop.
+No warp waits for another, and tile operands have a pipeline of their own that starts during the mainloop.
 """
 
 from typing import NamedTuple
 
+import cutlass
 from cutlass import Float32, Int32
 from cutlass.cute import arch
 
 from quackc.families.gemm.plan import STORE_BUFFERS, Plan, Staging
 from quackc.kernels.common import barriers, memory, numbers, tma
+from quackc.kernels.common.integers import divide
 from quackc.kernels.gemm.block import Block
 from quackc.kernels.gemm.epilogue import fragment
 from quackc.kernels.gemm.epilogue.fragment import Chunk, Planes
@@ -27,6 +29,13 @@ def initialise(block: Block) -> None:
     for staging in _operands(block.plan)[:1]:
         for index in range(4 * block.plan.warpgroups * staging.depth):
             barriers.initialise(block.barrier(block.plan.barriers.tile_loaded, index), 1)
+
+
+def prefetch_step(block: Block, steps: Int32) -> Int32:
+    """When in the mainloop this warp should prefetch. All at once, they would starve the ring for microseconds."""
+    warps = block.plan.tile_warps
+    turn = divide(block.warp, warps)[1] * 4 + (arch.block_idx()[0] >> 1 & 3)
+    return divide(cutlass.min(steps, 1024) * turn, 5 * warps)[0]  # the last fifth is left for the loads to land
 
 
 def prefetch(block: Block, work: Work) -> None:
@@ -70,7 +79,7 @@ def write(block: Block, work: Work, chunk: Chunk, results: dict[str, Planes]) ->
         for staging in outputs:
             add = plan.problem.add_to_output and staging.box.matrix.name == "out"
             for tensor_map, at, buffer in _boxes(block, staging, work, chunk):
-                tma.store(tensor_map, at, buffer, add)
+                tma.store(tensor_map, at, buffer, tma.cache_policy(block.parameters["out.streamed"] != 0), add)
         tma.commit_stores()
         if operands and chunk.number + operands[0].depth < plan.chunks:
             _request(block, work, fragment.chunks(plan)[chunk.number + operands[0].depth])
@@ -90,7 +99,7 @@ def _request(block: Block, work: Work, chunk: Chunk) -> None:
     barriers.arrive_expecting(loaded, sum(staging.chunk_bytes for staging in operands))
     for staging in operands:
         for tensor_map, at, buffer in _boxes(block, staging, work, chunk):
-            tma.load(buffer, tensor_map, at, loaded)
+            tma.load(buffer, tensor_map, at, loaded, policy=tma.cache_policy(block.parameters["out.streamed"] != 0))
 
 
 def _buffer(block: Block, staging: Staging, chunk: Chunk) -> Int32:

@@ -11,7 +11,7 @@ from quackc.kernels.common import barriers, tma
 from quackc.kernels.gemm.block import Block
 from quackc.kernels.gemm.epilogue import finish, fragment, staged, vectors
 from quackc.kernels.gemm.schedule import scheduler, tickets
-from quackc.kernels.gemm.schedule.work import Work
+from quackc.kernels.gemm.schedule.work import Work, k_steps
 from quackc.kernels.gemm.sm90 import mainloop, pingpong, producer, reducer, ring
 
 
@@ -100,10 +100,11 @@ def _consume(block: Block) -> None:
             work, slot = pingpong.skip(block, work, slot)
 
     while work.valid:
-        prefetched = _prefetch(block, work)
+        prefetched = vectors.prefetch(block, work)
         if const_expr(takes_turns):
             pingpong.wait_for_turn(block, tiles_done)
-        sums, slot = mainloop.multiply(block, work, slot, partial(pingpong.pass_turn, block))
+        each_step, when_issued = partial(_prefetch_tiles, block, work), partial(pingpong.pass_turn, block)
+        sums, slot = mainloop.multiply(block, work, slot, each_step, when_issued)
         _finish(block, work, sums, prefetched, tiles_done)
         work, tiles_done = scheduler.next_work(block, work), tiles_done + 1
         if const_expr(takes_turns):
@@ -112,11 +113,9 @@ def _consume(block: Block) -> None:
 
 
 @cute.jit
-def _prefetch(block: Block, work: Work) -> vectors.Prefetched:
-    """Start the epilogue's loads, whose latency the mainloop then hides."""
-    if reducer.owns(block):
+def _prefetch_tiles(block: Block, work: Work, step: Int32) -> None:
+    if reducer.owns(block) & (step == staged.prefetch_step(block, k_steps(work, block.plan.tile_k))):
         staged.prefetch(block, work)
-    return vectors.prefetch(block, work)
 
 
 @cute.jit

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 import cutlass
-from cutlass import AddressSpace, BFloat16, Float16, Float32, cute
+from cutlass import AddressSpace, BFloat16, Float16, Float32, Int32, cute
 from cutlass.cute.nvgpu import OperandMajorMode, warpgroup
 
 from quackc.families.gemm.plan import Feed, Plan
@@ -18,9 +18,12 @@ ELEMENTS = {"bf16": BFloat16, "f16": Float16}
 
 @cute.jit
 def multiply(
-    block: Block, work: Work, slot: ring.Slot, when_issued: Callable[[], None]
+    block: Block, work: Work, slot: ring.Slot, each_step: Callable[[Int32], None], when_issued: Callable[[], None]
 ) -> tuple[list[list[Float32]], ring.Slot]:
-    """Returns each strip's sums. One group of MMAs stays in flight while the next stage is awaited."""
+    """Returns each strip's sums. One group of MMAs stays in flight while the next stage is awaited.
+
+    `each_step` is called with 0, 1 and so on while the tensor cores are busy, and at least once.
+    """
     plan = block.plan
     tiles = _operand_tiles(block)
     acc = cute.make_rmem_tensor(_mma(plan).partition_shape_C((plan.rows.extent, plan.columns.extent)), Float32)
@@ -28,9 +31,11 @@ def multiply(
     if steps > 0:
         # The first step stands apart so that ptxas sees it overwrite the sums; else it keeps the last tile's alive.
         _issue(block, acc, tiles, slot, add=False)
-        for _ in cutlass.range(steps - 1, unroll=1):
+        each_step(Int32(0))
+        for step in cutlass.range(1, steps, unroll=1):
             previous, slot = slot.stage, ring.next_slot(block, slot)
             _issue(block, acc, tiles, slot, add=True)
+            each_step(step)
             warpgroup.wait_group(1)
             ring.release(block, previous)
         when_issued()
@@ -38,6 +43,7 @@ def multiply(
         ring.release(block, slot.stage)
         slot = ring.next_slot(block, slot)
     else:
+        each_step(Int32(0))
         when_issued()
         acc.fill(0.0)
     return _by_strip(plan, acc), slot
