@@ -61,7 +61,7 @@ def bench(tmp_path, monkeypatch):
     return run
 
 
-def test_rivals_take_turns_in_rotating_order_and_only_warm_runs_count():
+def test_rivals_take_turns_in_changing_order_and_only_warm_runs_count():
     clock, order = Ledger(), []
 
     def rival(name, cost, place):
@@ -69,7 +69,11 @@ def test_rivals_take_turns_in_rotating_order_and_only_warm_runs_count():
         order.append(name * (place == 0))
 
     timings = race({name: partial(rival, name, cost) for name, cost in zip("abc", (1, 2, 3), strict=True)}, 4, 3, clock)
-    assert "".join(order) == "aabbcc" + "bbccaa" + "ccaabb"
+    runs = "".join(order)
+    rounds = [runs[start : start + 6 : 2] for start in (0, 6, 12)]
+    assert runs[::2] == runs[1::2]
+    assert all(sorted(turns) == list("abc") for turns in rounds)
+    assert len(set(rounds)) > 1
     assert {name: timing.samples for name, timing in timings.items()} == {"a": (1,) * 3, "b": (2,) * 3, "c": (3,) * 3}
 
 
