@@ -12,11 +12,19 @@ __version__ = "0.1.0"
 __all__ = ["QuackcError", "__version__", "load"]
 
 
-def load(path: str | os.PathLike[str], *, debug: bool = False) -> "Library":
+def load(
+    path: str | os.PathLike[str],
+    *,
+    tuning: str | os.PathLike[str] | None = None,
+    batch_invariant: bool = False,
+    debug: bool = False,
+) -> "Library":
     """Open a bundle. This reads only its manifest, and makes no CUDA call.
 
+    `tuning` is a table to use in place of the bundle's own.
+    With `batch_invariant`, a row's bits do not depend on the batch around it.
     With `debug`, each call first copies its offsets and indices to the host and checks them.
     """
     from quackc.runtime import Library  # here, so that the compiler's processes do not load the extension
 
-    return Library(path, debug=debug)
+    return Library(path, tuning=tuning, batch_invariant=batch_invariant, debug=debug)

@@ -44,6 +44,7 @@ def _entry(variant: Variant, binary: Binary, records: Records) -> dict[str, Any]
         "sha256": sha256,
         "recipe": _as_json(variant.recipe),
         "cost": variant.cost,
+        "batch_invariant": variant.batch_invariant,
         "resources": binary.resources,
     }
     return entry | {"check": record_for(entry, records)}

@@ -61,6 +61,7 @@ class Variant:
     cost: str  # a formula for a call's nanoseconds; of the variants that can serve, the least wins
     kernel: str  # "module:function", called while tracing as function(plan, parameters by name)
     plan: Any  # immutable, with a repr that says everything the kernel's code depends on
+    batch_invariant: bool = False  # a row's bits are the same in any batch, and from any such variant of the op
 
 
 class Family(Protocol):

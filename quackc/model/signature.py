@@ -87,6 +87,9 @@ class Op:
     derived: dict[str, str] = field(default_factory=dict)  # axes that are formulas of the others
     rules: tuple[Rule, ...] = ()
     preference: int = 0  # where several ops fit a call, the lowest serves it
+    # A tuning entry holds for one size of each exact axis, and for a range of the ranged one.
+    exact_axes: tuple[str, ...] = ()
+    ranged_axis: str | None = None
 
     @classmethod
     def from_json(cls, entry: dict[str, Any]) -> "Op":
@@ -94,11 +97,11 @@ class Op:
 
         def tensor(fields: dict[str, Any]) -> Tensor:
             contents = fields["contents"] and Contents(**fields["contents"])
-            return Tensor(**_tupled(fields) | {"contents": contents})
+            return Tensor(**_tupled(fields | {"contents": contents}))
 
         def function(fields: dict[str, Any]) -> Function:
             positional = tuple(Positional(**_tupled(item)) for item in fields["positional"])
-            return Function(**fields | {"positional": positional})
+            return Function(**_tupled(fields | {"positional": positional}))
 
         parts: dict[str, Any] = {
             "functions": tuple(map(function, entry["functions"])),
@@ -107,7 +110,7 @@ class Op:
             "selectors": tuple(Selector(**fields) for fields in entry["selectors"]),
             "rules": tuple(Rule(**fields) for fields in entry["rules"]),
         }
-        return cls(**entry | parts)
+        return cls(**_tupled(entry) | parts)
 
 
 def _tupled(fields: dict[str, Any]) -> dict[str, Any]:

@@ -17,5 +17,10 @@ class _Host(Protocol):
 def open(op_table: bytes, host: _Host, driver: str, debug: bool, /) -> _Launcher: ...
 def validate(launcher: _Launcher, /) -> None: ...
 def preload(launcher: _Launcher, /) -> None: ...
+def suppose(
+    launcher: _Launcher, op: str, sizes: dict[str, int], gpu: str, capability: int, sm_count: int, /
+) -> list[tuple[str, int, str, int, int]]:
+    """For each of the op's variants: its id, cost and obstacle or "", whether it is chosen, and whether it is tuned."""
+
 def functions(launcher: _Launcher, launch: bool, /) -> dict[str, Callable[..., Any]]:
-    """The bundle's functions by name. Unless `launch`, each only returns the id of the variant it would use."""
+    """The bundle's functions by name. Unless `launch`, each only returns what `suppose` does."""

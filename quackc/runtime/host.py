@@ -1,11 +1,12 @@
 """The Python side of a launcher: it hands over tables, cubins and memory as the extension asks for them."""
 
 import struct
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from quackc.model.errors import QuackcError
 from quackc.model.manifest import Manifest
+from quackc.model.tuning import Winner, present
 from quackc.runtime import frameworks, tables
 from quackc.runtime.cubins import read_cubin
 
@@ -16,8 +17,8 @@ class Host:
     allocate_output = staticmethod(frameworks.allocate_output)
     allocate_workspace = staticmethod(frameworks.allocate_workspace)
 
-    def __init__(self, manifest: Manifest, folder: str) -> None:
-        self._folder = folder
+    def __init__(self, manifest: Manifest, folder: str, batch_invariant: bool = False) -> None:
+        self._folder, self._batch_invariant = folder, batch_invariant
         with _reading("an entry"):
             self._ops = sorted(manifest["ops"], key=lambda op: int(op["preference"]))
             self._variants: dict[str, list[tables.Entry]] = {op["id"]: [] for op in self._ops}
@@ -29,12 +30,24 @@ class Host:
                 self._variants[variant["op"]].append(variant)
             if len({variant["id"] for variant in manifest["variants"]}) < len(manifest["variants"]):
                 raise ValueError("two variants have the same id")
+            self._winners: dict[str, list[Winner]] = {op: [] for op in self._variants}
+            for winner in manifest.get("tuning", ()):
+                self._winners[winner["op"]].append(winner)
             self.op_table = tables.op_table(manifest["least_driver"], self._ops)
+
+    def use_table(self, winners: Sequence[Winner]) -> list[str]:
+        """In place of the bundle's own, before any call. Returns warnings."""
+        owners = {variant["id"]: op for op, variants in self._variants.items() for variant in variants}
+        kept, warnings = present(winners, owners)
+        self._winners = {op: [] for op in self._variants}
+        for winner in kept:
+            self._winners[winner["op"]].append(winner)
+        return warnings
 
     def variant_table(self, op: int) -> bytes:
         op_id = self._ops[op]["id"]
         with _reading(f"a variant of op {op_id}"):
-            return tables.variant_table(self._variants[op_id])
+            return tables.variant_table(self._variants[op_id], self._winners[op_id], self._batch_invariant)
 
     def cubin(self, op: int, variant: int) -> bytes:
         entry = self._variants[self._ops[op]["id"]][variant]

@@ -2,12 +2,15 @@
 
 import gc
 import os
-from collections.abc import Callable
+import warnings
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from quackc.model.errors import QuackcError
 from quackc.model.manifest import Manifest, read_manifest
+from quackc.model.tuning import read_table
 from quackc.runtime import _launcher
+from quackc.runtime.explanation import Explanation, explanation
 from quackc.runtime.host import Host
 
 DRIVER = "libcuda.so.1"
@@ -16,9 +19,19 @@ DRIVER = "libcuda.so.1"
 class Library:
     """A bundle's functions, such as `linear` and `gemm`, each as an attribute. `quackc.load` makes one."""
 
-    def __init__(self, path: str | os.PathLike[str], *, debug: bool = False, driver: str = DRIVER) -> None:
+    def __init__(
+        self,
+        path: str | os.PathLike[str],
+        *,
+        tuning: str | os.PathLike[str] | None = None,
+        batch_invariant: bool = False,
+        debug: bool = False,
+        driver: str = DRIVER,
+    ) -> None:
         self._folder = os.path.realpath(path)  # cubins are read later, perhaps after a chdir
-        host = Host(_read_uncollected(path), self._folder)
+        host = Host(_read_uncollected(path), self._folder, batch_invariant)
+        for warning in host.use_table(read_table(tuning)) if tuning is not None else ():
+            warnings.warn(f"{tuning}: {warning}", stacklevel=3)
         self._launcher = _launcher.open(host.op_table, host, driver, debug)
         self._choosers = _launcher.functions(self._launcher, False)
         for name, function in _checked(_launcher.functions(self._launcher, True)).items():
@@ -28,11 +41,21 @@ class Library:
         """Check and load every cubin now, rather than at its first use."""
         _launcher.preload(self._launcher)
 
-    def _choose(self, function: str, /, *args: Any, **kwargs: Any) -> str:
-        """The id of the variant that a call would get. Nothing is loaded, allocated or launched."""
+    def explain(self, function: str, /, *args: Any, **kwargs: Any) -> Explanation:
+        """The variant that a call would get, the reason and the candidates. Nothing is loaded, allocated or launched."""
         if function not in self._choosers:
             raise QuackcError(self._lacks(function))
-        return str(self._choosers[function](*args, **kwargs))
+        return explanation(self._choosers[function](*args, **kwargs), forced=kwargs.get("variant") is not None)
+
+    def explain_sizes(
+        self, op: str, sizes: Mapping[str, int], *, gpu: str, sm_count: int, capability: tuple[int, int]
+    ) -> Explanation:
+        """The same for dense, aligned tensors on the GPU described, which need not be here. `sizes` may hold scalars."""
+        major, minor = capability
+        return explanation(_launcher.suppose(self._launcher, op, dict(sizes), gpu, major * 10 + minor, sm_count))
+
+    def _choose(self, function: str, /, *args: Any, **kwargs: Any) -> str:
+        return str(self.explain(function, *args, **kwargs).variant)
 
     def _lacks(self, function: str) -> str:
         return f"the bundle {self._folder} has no function {function!r}. It has: {', '.join(self._choosers)}."

@@ -12,6 +12,11 @@ from quackc.model.dtypes import DTYPES, spellings
 Entry = dict[str, Any]
 Tokens = Iterator[object]
 
+_NOT_INVARIANT = {
+    "formula": "0",
+    "message": "the library was loaded with batch_invariant=True, and this kernel's bits may depend on the batch",
+}
+
 
 def op_table(least_driver: Entry, ops: Sequence[Entry]) -> bytes:
     tokens = [least_driver["cuda"], least_driver["version"], len(ops)]
@@ -20,10 +25,21 @@ def op_table(least_driver: Entry, ops: Sequence[Entry]) -> bytes:
     return _joined(tokens)
 
 
-def variant_table(variants: Sequence[Entry]) -> bytes:
+def variant_table(variants: Sequence[Entry], winners: Sequence[Entry], batch_invariant: bool) -> bytes:
     tokens: list[object] = [len(variants)]
     for variant in variants:
-        tokens += _variant(variant)
+        barred = batch_invariant and not variant.get("batch_invariant")
+        tokens += _variant(variant, [_NOT_INVARIANT] * barred)
+    places = {variant["id"]: place for place, variant in enumerate(variants)}
+    # The launcher heeds the first entry that covers a call.
+    winners = [winner for winner in winners if batch_invariant and "batch_invariant" in winner] + [
+        winner for winner in winners if "batch_invariant" not in winner
+    ]
+    tokens.append(len(winners))
+    for winner in winners:
+        tokens += (winner["gpu"], winner["sm_count"], places[winner["variant"]], len(winner["sizes"]))
+        for axis, size in winner["sizes"].items():
+            tokens += (axis, *(size if isinstance(size, list) else (size, size)))
     return _joined(tokens)
 
 
@@ -94,12 +110,12 @@ def _selector(selector: Entry) -> Tokens:
     yield from (selector["name"], value, *_counted(words), int(selector["default"]), selector["implied_by"] or "")
 
 
-def _variant(variant: Entry) -> Tokens:
+def _variant(variant: Entry, further_rules: Sequence[Entry]) -> Tokens:
     recipe = variant["recipe"]
     yield from (variant["id"], variant["arch"], len(recipe["values"]))
     for name_and_formula in recipe["values"].items():
         yield from name_and_formula
-    yield from _rules(recipe["rules"])
+    yield from _rules([*further_rules, *recipe["rules"]])
     yield from (variant["cost"], *_counted(recipe["grid"]), len(recipe["parameters"]))
     for parameter in recipe["parameters"]:
         yield from (parameter["name"], parameter["kind"])

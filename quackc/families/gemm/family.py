@@ -46,6 +46,8 @@ class Gemm:
             cost=cost_formula(plan),
             kernel=f"quackc.kernels.gemm.{module}.entry:gemm",
             plan=plan,
+            # Every unsplit schedule sums K in one order, and random rounding depends on a row's place.
+            batch_invariant=chosen.split_k == 1 and op.options["rounding"] == "nearest",
         )
 
 

@@ -21,6 +21,7 @@ def make_op(given: Options, definitions: Mapping[str, Definition]) -> Op:
     derived, rules = _axes(problem)
     tensors = _tensors(problem)
     a_axes, b_axes = tensors[0].axes, tensors[1].axes
+    tokens = problem.varlen or "m"
     fold = None if problem.grouped else "m"
     return Op(
         id=_name(options),
@@ -40,6 +41,8 @@ def make_op(given: Options, definitions: Mapping[str, Definition]) -> Op:
         + (problem.a.inner != "k")
         + (problem.b.inner != "k")
         + (options["d_major"] != "n"),
+        exact_axes=("l",) * problem.grouped + tuple(axis for axis in "mnk" if axis != tokens),
+        ranged_axis=tokens,
     )
 
 

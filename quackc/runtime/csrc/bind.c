@@ -286,18 +286,22 @@ static bool every_output_is_empty(const binding *b) {
     return true;
 }
 
+/* A binding is too large to clear on every call. */
+static inline void start_binding(binding *b, qk_call *call, qk_misfit *misfit) {
+    b->call = call;
+    b->op = call->form->op;
+    b->misfit = misfit;
+    b->extents = call->registers + QK_FIRST_AXIS;
+    b->shaped = -1;
+    memset(b->bound_by, -1, sizeof b->bound_by);
+    memset(call->registers, 0, (size_t)b->op->input_count * sizeof(int64_t));
+    call->registers[QK_SM_COUNT] = call->gpu->sm_count;
+}
+
 bool qk_bind(qk_call *call, qk_misfit *misfit) {
     const qk_op *op = call->form->op;
-    binding b; /* too large to clear on every call */
-    b.call = call;
-    b.op = op;
-    b.misfit = misfit;
-    b.extents = call->registers + QK_FIRST_AXIS;
-    b.shaped = -1;
-    memset(b.bound_by, -1, sizeof b.bound_by);
-    memset(call->registers, 0, (size_t)op->input_count * sizeof(int64_t));
-    call->registers[QK_SM_COUNT] = call->gpu->sm_count;
-
+    binding b;
+    start_binding(&b, call, misfit);
     for (int i = 0; i < op->operand_count; i++)
         if (!bind_operand(&b, i)) return false;
     if (!derive_axes(&b)) return false;
@@ -306,5 +310,40 @@ bool qk_bind(qk_call *call, qk_misfit *misfit) {
         if (call->given[i] < 0 && op->operands[i].role == QK_OUTPUT && !foresee_output(&b, i)) return false;
     }
     call->idle = every_output_is_empty(&b);
+    return keeps_rules(&b);
+}
+
+/* ---- Calls that are only supposed ---- */
+
+static bool bind_size(binding *b, const qk_argument *argument) {
+    for (int i = 0; i < b->op->operand_count; i++)
+        if (b->op->operands[i].role == QK_SCALAR && !strcmp(argument->keyword, b->op->operands[i].name))
+            return bind_scalar(b, i, argument);
+    int axis = qk_axis_named(b->op, argument->keyword);
+    if (axis < 0 || axis >= b->op->free_axis_count)
+        return refuse(b, argument->keyword, "is neither a free axis nor a scalar of %s.", b->op->id);
+    if (argument->integer < 0 || argument->integer > INT32_MAX)
+        return refuse(b, argument->keyword, "must be at least 0 and below 2^31.");
+    b->extents[axis] = argument->integer;
+    b->bound_by[axis] = 0;
+    return true;
+}
+
+bool qk_bind_sizes(qk_call *call, qk_misfit *misfit) {
+    const qk_op *op = call->form->op;
+    binding b;
+    start_binding(&b, call, misfit);
+    memset(call->given, -1, sizeof call->given);
+    for (int i = 0; i < op->operand_count; i++) bind_operand(&b, i);
+    for (int i = 0; i < call->argument_count; i++)
+        if (!bind_size(&b, &call->arguments[i])) return false;
+    for (int axis = 0; axis < op->free_axis_count; axis++)
+        if (b.bound_by[axis] < 0) return refuse(&b, op->axes[axis], "is missing; %s needs its size.", op->id);
+    if (!derive_axes(&b)) return false;
+    for (int i = 0; i < op->operand_count; i++) {
+        const qk_operand *operand = &op->operands[i];
+        bool is_present = operand->role == QK_OUTPUT || (operand->required && operand->role != QK_SCALAR);
+        if (is_present && !foresee_output(&b, i)) return false;
+    }
     return keeps_rules(&b);
 }

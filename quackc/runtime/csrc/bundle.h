@@ -82,6 +82,9 @@ typedef struct {
     struct qk_variants *_Atomic variants; /* read at first use */
 } qk_op;
 
+/* -1 if the op has no such axis. */
+int qk_axis_named(const qk_op *op, const char *name);
+
 /* An operand as one function shows it. */
 typedef struct {
     const char *keyword;
@@ -141,13 +144,27 @@ typedef struct qk_variant {
     struct qk_instance *_Atomic instances; /* a list, with an item for each context */
 } qk_variant;
 
+typedef struct {
+    qk_register axis;
+    int32_t least, most;
+} qk_range;
+
+/* An entry of the tuning table: the variant that was fastest on one kind of GPU, for sizes within these ranges. */
+typedef struct {
+    const char *gpu;
+    int sm_count, range_count;
+    qk_range *ranges;
+    qk_variant *variant;
+} qk_winner;
+
 typedef struct qk_variants {
     qk_arena arena;
     qk_variant *items;
-    int count;
-    qk_register deciders[QK_MAX_INPUTS]; /* the inputs that any rule or cost reads */
+    qk_winner *winners;
+    int count, winner_count;
+    qk_register deciders[QK_MAX_INPUTS]; /* the inputs that any rule, cost or winner reads */
     int decider_count;
-    qk_memo cheapest; /* from the capability and those inputs to a variant */
+    qk_memo chosen; /* from the device and those inputs to a variant */
 } qk_variants;
 
 static inline bool qk_runs_on(const qk_variant *variant, int capability) {

@@ -28,17 +28,36 @@ static qk_variant *find_cheapest(qk_call *call, const qk_variants *variants) {
     return cheapest;
 }
 
-static qk_variant *recall_cheapest(qk_call *call, qk_variants *variants) {
+static bool covers(const qk_winner *winner, const qk_call *call) {
+    for (const qk_range *range = winner->ranges; range < winner->ranges + winner->range_count; range++)
+        if (call->registers[range->axis] < range->least || call->registers[range->axis] > range->most) return false;
+    return winner->sm_count == call->gpu->sm_count && !strcmp(winner->gpu, call->gpu->name);
+}
+
+/* What the tuning table names for the call, whether or not it can serve. */
+static qk_variant *find_winner(const qk_call *call, const qk_variants *variants) {
+    for (int i = 0; i < variants->winner_count; i++)
+        if (covers(&variants->winners[i], call)) return variants->winners[i].variant;
+    return NULL;
+}
+
+qk_variant *qk_find_best(qk_call *call, const qk_variants *variants) {
+    qk_variant *winner = call->wanted_variant ? NULL : find_winner(call, variants);
+    bool serves = winner && qk_runs_on(winner, call->gpu->capability) && !count_broken_rules(call, winner);
+    return serves ? winner : find_cheapest(call, variants);
+}
+
+static qk_variant *recall_best(qk_call *call, qk_variants *variants) {
     uint64_t key[1 + QK_MAX_INPUTS];
     int length = 0;
-    key[length++] = (uint64_t)call->gpu->capability;
+    key[length++] = (uint64_t)call->gpu->ordinal;
     for (int i = 0; i < variants->decider_count; i++) key[length++] = (uint64_t)call->registers[variants->deciders[i]];
     /* That none serves is remembered too: the call may go on to the next op every time. */
-    int index = qk_recall(&variants->cheapest, key, length);
+    int index = qk_recall(&variants->chosen, key, length);
     if (index < 0) {
-        const qk_variant *cheapest = find_cheapest(call, variants);
-        index = cheapest ? cheapest->index : variants->count;
-        qk_remember(&variants->cheapest, key, length, index);
+        const qk_variant *best = qk_find_best(call, variants);
+        index = best ? best->index : variants->count;
+        qk_remember(&variants->chosen, key, length, index);
     }
     return index < variants->count ? &variants->items[index] : NULL;
 }
@@ -82,6 +101,23 @@ void qk_blame_variants(qk_call *call, const qk_variants *variants, qk_misfit *mi
 }
 
 bool qk_choose(qk_call *call, qk_variants *variants) {
-    call->variant = call->wanted_variant ? find_cheapest(call, variants) : recall_cheapest(call, variants);
+    call->variant = call->wanted_variant ? qk_find_best(call, variants) : recall_best(call, variants);
     return call->variant;
+}
+
+void qk_explain(qk_call *call, const qk_listener *listener) {
+    const qk_variants *variants = call->form->op->variants;
+    const qk_variant *winner = find_winner(call, variants);
+    for (const qk_variant *variant = variants->items; variant < variants->items + variants->count; variant++) {
+        qk_error obstacle = {.text = ""};
+        count_broken_rules(call, variant);
+        for (const qk_rule *rule = variant->rules.items; rule < variant->rules.items + variant->rules.count; rule++)
+            if (!call->registers[rule->holds] && !*obstacle.text)
+                qk_explain_rule(call, &variant->weigh, rule, &obstacle);
+        if (!qk_runs_on(variant, call->gpu->capability))
+            qk_fail(&obstacle, QK_BAD_MACHINE, "it was built for %s.", variant->arch);
+        qk_candidate candidate = {variant->id, obstacle.text, call->registers[variant->cost], variant == call->variant,
+                                  variant == winner};
+        listener->hear(listener->context, &candidate);
+    }
 }

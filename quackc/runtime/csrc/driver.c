@@ -22,10 +22,8 @@ bool qk_driver_failed(const qk_driver *driver, CUresult result, qk_error *error,
 }
 
 qk_phrase qk_describe_gpu(const qk_gpu *gpu) {
-    char name[80] = "";
-    gpu->driver->cuDeviceGetName(name, sizeof name - 1, gpu->handle);
     qk_phrase phrase;
-    snprintf(phrase.text, sizeof phrase.text, "device %d (%s, compute capability %d.%d)", gpu->ordinal, name,
+    snprintf(phrase.text, sizeof phrase.text, "device %d (%.80s, compute capability %d.%d)", gpu->ordinal, gpu->name,
              gpu->capability / 10, gpu->capability % 10);
     return phrase;
 }
@@ -63,6 +61,7 @@ static CUresult find_gpus(qk_driver *driver) {
         __typeof__(cuDeviceGetAttribute) *get = driver->cuDeviceGetAttribute;
         int major = 0, minor = 0;
         result = driver->cuDeviceGet(&gpu->handle, i);
+        if (!result) result = driver->cuDeviceGetName(gpu->name, sizeof gpu->name - 1, gpu->handle);
         if (!result) result = get(&major, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, gpu->handle);
         if (!result) result = get(&minor, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, gpu->handle);
         if (!result) result = get(&gpu->sm_count, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, gpu->handle);

@@ -40,6 +40,7 @@ typedef struct qk_gpu {
     const struct qk_driver *driver;
     int ordinal;
     CUdevice handle;
+    char name[128];
     int capability, sm_count;
     _Atomic CUcontext primary;       /* retained at first need, and never released */
     _Atomic uint64_t recent_context; /* 1 + the id of a context known to be on this GPU */

@@ -140,4 +140,31 @@ bool qk_supply_output(qk_call *call, int output, const qk_tensor *tensor, qk_err
 /* Starts a planned call that has all its outputs. The workspace may be NULL if workspace_bytes is 0. */
 bool qk_launch(qk_call *call, void *stream, const qk_tensor *workspace, qk_error *error);
 
+/* ---- Explanations ---- */
+
+typedef struct {
+    const char *id;
+    const char *obstacle; /* why it cannot serve the call, or "" */
+    int64_t cost;
+    bool is_chosen, is_tuned; /* the second: the tuning table names it for the call */
+} qk_candidate;
+
+typedef struct {
+    void *context;
+    void (*hear)(void *context, const qk_candidate *candidate);
+} qk_listener;
+
+/* Tells of each variant of a planned call's op. */
+void qk_explain(qk_call *call, const qk_listener *listener);
+
+typedef struct {
+    const char *op, *gpu; /* an id, and a name as the driver gives it */
+    int capability, sm_count;
+} qk_supposition;
+
+/* The same with no tensor and no driver. The call's arguments are integers: the op's free axes, and any scalars.
+ * Its tensors are taken to be dense and aligned. Perhaps no variant is chosen.
+ */
+bool qk_suppose(qk_call *call, const qk_supposition *supposed, const qk_listener *listener, qk_error *error);
+
 #endif

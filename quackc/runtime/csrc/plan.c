@@ -1,4 +1,5 @@
 /* Finding the op and the variant that serve a call, or the op that comes closest. */
+#include <stdio.h>
 #include <string.h>
 
 #include "plan.h"
@@ -122,6 +123,31 @@ bool qk_plan(qk_call *call, qk_error *error) {
         if (result != MISFITS) return result == FITS && accept(call, error);
     }
     return refuse(call, function, error);
+}
+
+static const qk_form *form_of(const qk_library *library, const char *op) {
+    for (int i = 0; i < library->function_count; i++)
+        for (int j = 0; j < library->functions[i].form_count; j++)
+            if (!strcmp(library->functions[i].forms[j].op->id, op)) return &library->functions[i].forms[j];
+    return NULL;
+}
+
+bool qk_suppose(qk_call *call, const qk_supposition *supposed, const qk_listener *listener, qk_error *error) {
+    if (!(call->form = form_of(call->library, supposed->op)))
+        return qk_fail(error, QK_BAD_CALL, "the bundle has no op %.200s.", supposed->op);
+    qk_gpu gpu = {.capability = supposed->capability, .sm_count = supposed->sm_count};
+    snprintf(gpu.name, sizeof gpu.name, "%s", supposed->gpu);
+    call->gpu = &gpu;
+    call->wanted_variant = NULL;
+    qk_misfit misfit = {.error = error};
+    const qk_variants *variants = qk_variants_of(call->library, call->form->op, error);
+    bool is_bound = variants && qk_bind_sizes(call, &misfit);
+    if (is_bound) {
+        call->variant = qk_find_best(call, variants);
+        qk_explain(call, listener);
+    }
+    call->gpu = NULL;
+    return is_bound;
 }
 
 int qk_output_argument(const qk_call *call, int output) { return call->given[call->form->op->outputs[output]]; }

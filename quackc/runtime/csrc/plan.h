@@ -76,9 +76,15 @@ static inline int qk_leading_count(const qk_operand *operand, const qk_tensor *t
 /* Fills the input registers, and checks extents and the op's rules. */
 bool qk_bind(qk_call *call, qk_misfit *misfit);
 
+/* The same for a call with no tensors, whose arguments are sizes and scalars. Every tensor is taken to be dense. */
+bool qk_bind_sizes(qk_call *call, qk_misfit *misfit);
+
 /* ---- choose.c ---- */
 
-/* Sets call->variant. */
+/* The tuning table's variant if its rules hold, and otherwise the cheapest whose rules do. */
+qk_variant *qk_find_best(qk_call *call, const qk_variants *variants);
+
+/* Sets call->variant to the same, which is remembered. */
 bool qk_choose(qk_call *call, qk_variants *variants);
 
 /* Says why qk_choose found none. */

@@ -20,12 +20,17 @@ static int intern(qk_reader *reader, qk_library *library, const char *text) {
 
 /* ---- References by name. An empty name gives -1, and so does an unknown one, which fails the reader. ---- */
 
-static int read_axis(qk_reader *reader, const qk_op *op, bool required) {
-    const char *name = qk_read_text(reader);
+int qk_axis_named(const qk_op *op, const char *name) {
     for (int i = 0; i < op->axis_count; i++)
         if (!strcmp(name, op->axes[i])) return i;
-    if (*name || required) qk_reject(reader, "it has no axis '%s'", name);
     return -1;
+}
+
+static int read_axis(qk_reader *reader, const qk_op *op, bool required) {
+    const char *name = qk_read_text(reader);
+    int axis = qk_axis_named(op, name);
+    if (axis < 0 && (*name || required)) qk_reject(reader, "it has no axis '%s'", name);
+    return axis;
 }
 
 static int read_operand_name(qk_reader *reader, const qk_op *op, bool required) {

@@ -5,7 +5,7 @@
 
 #include "formula.h"
 
-enum { MAX_VARIANTS = 1 << 16, MAX_BOX = 256, MAX_BLOCK = 1024, MAX_CLUSTER = 16 };
+enum { MAX_VARIANTS = 1 << 16, MAX_WINNERS = 1 << 20, MAX_BOX = 256, MAX_BLOCK = 1024, MAX_CLUSTER = 16 };
 
 static void read_arch(qk_reader *reader, qk_variant *variant) {
     variant->arch = qk_read_text(reader);
@@ -112,6 +112,22 @@ static void read_variant(qk_compiler *compiler, qk_variant *variant, bool *decid
     variant->workspace_bytes = qk_read_count(reader, "workspace_bytes", INT32_MAX);
 }
 
+static void read_winner(qk_reader *reader, const qk_op *op, qk_variants *variants, qk_winner *winner, bool *decides) {
+    winner->gpu = qk_read_text(reader);
+    winner->sm_count = qk_read_count(reader, "sm_count", INT32_MAX);
+    winner->variant = &variants->items[qk_read_count(reader, "a winner", variants->count - 1)];
+    winner->ranges = qk_read_list(reader, "the number of sizes", QK_MAX_AXES, sizeof(qk_range), &winner->range_count);
+    for (qk_range *range = winner->ranges; range < winner->ranges + winner->range_count; range++) {
+        const char *name = qk_read_text(reader);
+        int axis = qk_axis_named(op, name);
+        if (axis < 0) qk_reject(reader, "it has no axis '%s'", name);
+        range->axis = (qk_register)(QK_FIRST_AXIS + axis);
+        range->least = qk_read_count(reader, "a size", INT32_MAX);
+        range->most = qk_read_count(reader, "a size", INT32_MAX);
+        decides[range->axis] = true;
+    }
+}
+
 static void read_all(qk_compiler *compiler, const qk_op *op, qk_variants *variants) {
     qk_reader *reader = compiler->reader;
     variants->items =
@@ -123,9 +139,15 @@ static void read_all(qk_compiler *compiler, const qk_op *op, qk_variants *varian
         qk_restart_compiler(compiler, op);
         read_variant(compiler, &variants->items[i], decides);
     }
+    reader->part = "the tuning of op";
+    reader->id = op->id;
+    variants->winners =
+        qk_read_list(reader, "the number of entries", MAX_WINNERS, sizeof(qk_winner), &variants->winner_count);
+    for (int i = 0; i < variants->winner_count && !reader->failed; i++)
+        read_winner(reader, op, variants, &variants->winners[i], decides);
     for (qk_register i = 0; i < op->input_count; i++)
         if (decides[i]) variants->deciders[variants->decider_count++] = i;
-    qk_memo_init(&variants->cheapest, 1 + variants->decider_count, reader);
+    qk_memo_init(&variants->chosen, 1 + variants->decider_count, reader);
 }
 
 qk_variants *qk_read_variants(const qk_op *op, const qk_bytes *table, qk_error *error) {

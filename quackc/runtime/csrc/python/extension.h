@@ -65,9 +65,15 @@ PyObject *keep(invocation *self, PyObject *object);
 bool read_arguments(invocation *self, PyObject *const *values, Py_ssize_t positional_count, PyObject *keywords);
 bool read_stream(const invocation *self, void **stream);
 
+/* ---- explain.c ---- */
+
+/* Each gives a list with a tuple for each variant. */
+PyObject *explain(qk_call *planned);
+PyObject *suppose(launcher *owner, const qk_supposition *supposed, PyObject *sizes);
+
 /* ---- invoke.c ---- */
 
-/* Gives the outputs; or, unless `launch`, the chosen variant's id. */
+/* Gives the outputs; or, unless `launch`, the explanation. */
 PyObject *invoke(launcher *owner, int function, bool launch, PyObject *const *values, Py_ssize_t positional_count,
                  PyObject *keywords);
 

@@ -129,7 +129,7 @@ PyObject *invoke(launcher *owner, int function, bool launch, PyObject *const *va
 
     PyObject *result = NULL;
     if (read_arguments(&self, values, positional_count, keywords) && plan(&self)) {
-        if (!launch) result = PyUnicode_FromString(self.call.variant_id);
+        if (!launch) result = explain(&self.call);
         else if (start(&self)) result = outputs(&self);
     }
     Py_XDECREF(self.kept);

@@ -95,6 +95,17 @@ static PyObject *preload(PyObject *module, PyObject *capsule) {
     return run_without_gil(capsule, qk_preload);
 }
 
+static PyObject *weigh(PyObject *module, PyObject *arguments) {
+    (void)module;
+    PyObject *capsule, *sizes;
+    qk_supposition supposed;
+    if (!PyArg_ParseTuple(arguments, "OsO!sii", &capsule, &supposed.op, &PyDict_Type, &sizes, &supposed.gpu,
+                          &supposed.capability, &supposed.sm_count))
+        return NULL;
+    launcher *owner = PyCapsule_GetPointer(capsule, LAUNCHER_CAPSULE);
+    return owner ? suppose(owner, &supposed, sizes) : NULL;
+}
+
 /* ---- Functions. Each is a built-in, so that the interpreter reaches it with no Python frame. ---- */
 
 typedef struct {
@@ -152,6 +163,7 @@ static PyMethodDef METHODS[] = {
     {"open", open_launcher, METH_VARARGS, NULL},
     {"validate", validate, METH_O, NULL},
     {"preload", preload, METH_O, NULL},
+    {"suppose", weigh, METH_VARARGS, NULL},
     {"functions", functions, METH_VARARGS, NULL},
     {NULL, NULL, 0, NULL},
 };

@@ -1,0 +1,100 @@
+"""Tuning tables: which variant was fastest, by GPU, op and sizes. Entries stay plain JSON data, as in a manifest."""
+
+import json
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from quackc.model.errors import BadCall, QuackcError
+
+FORMAT_VERSION = 1
+HASH_DIGITS = 16
+LARGEST_SIZE = 2**31 - 1
+
+# {"gpu": name, "sm_count": count, "op": id, "sizes": {exact axis: size, ..., ranged axis: [least, most]},
+#  "variant": id, "sha256": the start of its cubin's hash}
+# With "batch_invariant": true, it is the second winner, which only a batch-invariant library uses.
+Winner = dict[str, Any]
+
+
+def table_name(bundle_name: str) -> str:
+    return f"{bundle_name}.tuning.json"
+
+
+def read_table(path: str | os.PathLike[str]) -> list[Winner]:
+    try:
+        with open(path, "rb") as file:
+            content = json.load(file)
+        if content["format_version"] > FORMAT_VERSION:
+            raise QuackcError(f"{path} has format_version {content['format_version']}. Upgrade quackc.")
+        winners = list(content["entries"])
+    except FileNotFoundError:
+        raise BadCall(f"There is no tuning table {path}. `quackc tune` writes one.") from None
+    except OSError as error:
+        raise QuackcError(f"{path} cannot be read: {error.strerror}") from None
+    except (ValueError, KeyError, TypeError, RecursionError) as error:
+        raise QuackcError(f"{path} is not a tuning table ({error!r}). Restore or delete it.") from None
+    for number, winner in enumerate(winners, 1):
+        if not _is_sound(winner):
+            raise QuackcError(f"{path}: entry {number} is malformed: {json.dumps(winner)[:300]}. Restore or delete it.")
+    return winners
+
+
+def write_table(path: str | os.PathLike[str], winners: Iterable[Winner]) -> None:
+    """One line an entry, in a fixed order, so that a diff reads well."""
+    lines = ",\n".join(map(json.dumps, sorted(winners, key=lambda winner: (series(winner), span(winner)))))
+    scratch = f"{os.fspath(path)}.{os.getpid()}.tmp"
+    with open(scratch, "w") as file:
+        file.write(f'{{"format_version": {FORMAT_VERSION}, "entries": [\n{lines}\n]}}\n')
+    os.replace(scratch, path)
+
+
+def series(winner: Winner) -> tuple[Any, ...]:
+    """What the entries that share out one ranged axis have in common."""
+    exact = tuple((axis, size) for axis, size in winner["sizes"].items() if type(size) is int)
+    return winner["gpu"], winner["sm_count"], winner["op"], exact, "batch_invariant" in winner
+
+
+def span(winner: Winner) -> list[int]:
+    return next(size for size in winner["sizes"].values() if type(size) is list)
+
+
+def describe(winner: Winner) -> str:
+    sizes = (
+        f"{axis}={size if type(size) is int else '..'.join(map(str, size))}" for axis, size in winner["sizes"].items()
+    )
+    return " ".join(sizes)
+
+
+def present(winners: Sequence[Winner], owners: Mapping[str, str]) -> tuple[list[Winner], list[str]]:
+    """The entries whose variant is among these, given each one's op by id; and a warning if others are not."""
+    kept = [winner for winner in winners if owners.get(winner["variant"]) == winner["op"]]
+    gone = [winner for winner in winners if owners.get(winner["variant"]) != winner["op"]]
+    return kept, _warnings(gone, "dropped, because the bundle lacks the variant")
+
+
+def stale(winners: Sequence[Winner], variants: Sequence[Mapping[str, Any]]) -> tuple[list[Winner], list[str]]:
+    """The entries whose variant has been compiled into another cubin since it was timed; and a warning if any has."""
+    hashes = {variant["id"]: variant["sha256"][:HASH_DIGITS] for variant in variants}
+    found = [winner for winner in winners if hashes.get(winner["variant"]) not in (None, winner["sha256"])]
+    return found, _warnings(found, "stale, because the cubin has changed since it was timed")
+
+
+def _warnings(winners: Sequence[Winner], verdict: str) -> list[str]:
+    if not winners:
+        return []
+    names = sorted({winner["variant"] for winner in winners})
+    count = "1 tuning entry is" if len(winners) == 1 else f"{len(winners):,} tuning entries are"
+    others = f" and {len(names) - 1} more" if len(names) > 1 else ""
+    return [f"{count} {verdict}: {names[0]}{others}. Run `quackc tune`."]
+
+
+def _is_sound(winner: Any) -> bool:
+    fields = {"gpu": str, "sm_count": int, "op": str, "sizes": dict, "variant": str, "sha256": str}
+    if type(winner) is not dict or any(type(winner.get(name)) is not kind for name, kind in fields.items()):
+        return False
+    spans = [size for size in winner["sizes"].values() if type(size) is list]
+    if len(spans) != 1 or len(spans[0]) != 2 or winner.get("batch_invariant", True) is not True:
+        return False
+    numbers = [winner["sm_count"], *spans[0], *(size for size in winner["sizes"].values() if size is not spans[0])]
+    return all(type(number) is int and 0 <= number <= LARGEST_SIZE for number in numbers) and spans[0][0] <= spans[0][1]

@@ -1,0 +1,44 @@
+"""Which variant a call gets, and why. The launcher decides; this only puts its findings into words."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+
+class Candidate(NamedTuple):
+    variant: str
+    cost: int  # nanoseconds, by the cost model
+    obstacle: str | None  # why it cannot serve the call
+    tuned: bool  # the tuning table names it for the call
+
+
+class Explanation(NamedTuple):
+    variant: str | None  # None only where sizes were given, and no variant serves them
+    reason: str
+    candidates: list[Candidate]  # all of the op's variants: those that can serve come first, by cost
+
+    def __str__(self) -> str:
+        lines = [f"{self.variant or 'No variant'}: {self.reason}"]
+        for candidate in self.candidates:
+            mark = "*" if candidate.variant == self.variant else " "
+            cost = "-" if candidate.obstacle else f"{candidate.cost / 1000:.1f} us"
+            note = candidate.obstacle or ("tuned" if candidate.tuned else "")
+            lines.append(f"{mark} {cost:>12}  {candidate.variant}  {note}".rstrip())
+        return "\n".join(lines)
+
+
+def explanation(findings: Sequence[tuple[str, int, str, int, int]], forced: bool = False) -> Explanation:
+    chosen = next((variant for variant, _, _, is_chosen, _ in findings if is_chosen), None)
+    candidates = [Candidate(name, cost, obstacle or None, bool(tuned)) for name, cost, obstacle, _, tuned in findings]
+    candidates.sort(key=lambda candidate: (candidate.obstacle is not None, candidate.cost))
+    winner = next((candidate for candidate in candidates if candidate.tuned), None)
+    if chosen is None:
+        reason = "none can serve the call."
+    elif forced:
+        reason = "the call asks for it."
+    elif winner is None:
+        reason = "it has the least cost, and no tuning entry covers these sizes on this GPU."
+    elif winner.variant == chosen:
+        reason = "the tuning table names it."
+    else:
+        reason = f"it has the least cost. The tuning table names {winner.variant}, but {winner.obstacle}"
+    return Explanation(chosen, reason, candidates)
