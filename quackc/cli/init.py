@@ -14,19 +14,19 @@ _SHIPPED = Path(__file__).parents[1] / "shipped_specs"
 @click.argument("folder", metavar="[DIR]", default=".", type=click.Path(file_okay=False, path_type=Path))
 @click.option("--force", is_flag=True, help="Replace files that differ from the shipped ones.")
 def init(folder: Path, force: bool) -> None:
-    """Write the shipped specs and their check records to DIR/specs/."""
-    shipped = sorted(path for path in _SHIPPED.glob("[!.]*") if path.is_file())
+    """Write the shipped specs, their check records and the models' shapes to DIR/specs/."""
+    shipped = sorted(path for path in _SHIPPED.rglob("[!.]*") if path.is_file())
     if not shipped:
         raise QuackcError(f"{_SHIPPED} holds no specs. Install quackc again.")
     specs = folder / "specs"
-    specs.mkdir(parents=True, exist_ok=True)
     for source in shipped:
-        path, content = specs / source.name, source.read_bytes()
+        path, content = specs / source.relative_to(_SHIPPED), source.read_bytes()
         if holds(path, content):
             click.echo(f"{path}: up to date")
         elif path.exists() and not force:
             click.echo(f"{path}: kept, though it differs from the shipped file. --force replaces it.")
         else:
+            path.parent.mkdir(parents=True, exist_ok=True)
             write_atomically(path, content)
             click.echo(f"{path}: written")
     click.echo(f"Next: quackc build {specs / 'gemm.yaml'}", err=True)
