@@ -1,105 +1,148 @@
 """`quackc bench`."""
 
+import importlib.util
+import json
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
-from quackc.cli.output import echo_json, echo_table, json_option
+from quackc.cli.bench_tables import caption, print_report
+from quackc.cli.output import echo_json, json_option
+from quackc.families.gemm.models import layers
 from quackc.measure.gpu import find_gpu
-from quackc.measure.lineup import DEFAULT_OP, make_lineup
-from quackc.measure.shapes import BANDS, band_shapes, parse_shape
-from quackc.model.errors import QuackcError
+from quackc.measure.lineup import DEFAULT_OP, is_gated, make_lineup
+from quackc.measure.shapes import BANDS, DENSE_SET, Shape, layer_shapes, parse_shape
+from quackc.model.errors import BadCall, QuackcError
 from quackc.model.manifest import read_manifest
+
+if TYPE_CHECKING:
+    from quackc.measure.bench import Bench
+
+_FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
+PLOT_FORMATS = (".png", ".svg", ".pdf")
 
 
 @click.command()
-@click.argument("bundle", type=click.Path(path_type=Path))
-@click.option(
-    "--band", "bands", type=click.Choice(list(BANDS)), multiple=True, help="Part of the dense set.  [default: all]"
-)
+@click.argument("source", metavar="BUNDLE|REPORT", type=click.Path(path_type=Path))
+@click.option("--band", "bands", type=click.Choice(list(BANDS)), multiple=True, help="Values of M.  [default: all]")
+@click.option("--model", "models", metavar="CONFIG", type=_FILE, multiple=True, help="The layers of a config.json.")
+@click.option("--tp", "ranks", metavar="N", type=click.IntRange(1), multiple=True, help="Its ranks.  [default: 1]")
 @click.option("--shape", "shapes", metavar="MxNxK", multiple=True, help="A shape of your own.")
 @click.option("--op", "patterns", metavar="GLOB", multiple=True, help=f"Dense ops to time.  [default: {DEFAULT_OP}]")
+@click.option("--peer", "peers", metavar="FILE", type=_FILE, multiple=True, help="A Python file with other kernels.")
 @click.option("--every-variant", is_flag=True, help="Also time each variant, beside the loader's choice.")
-@click.option("--constant-weights", is_flag=True, help="Call with constant_weights=True.")
+@click.option("--constant-weights", is_flag=True, help="Call with constant_weights=True, and race a call without.")
+@click.option("--batch-invariant", is_flag=True, help="Also race the bundle loaded with batch_invariant=True.")
 @click.option("--rounds", metavar="N", type=click.IntRange(1, 1000), default=11, help="Of each race.  [default: 11]")
+@click.option("--plot", metavar="FILE", type=click.Path(dir_okay=False, path_type=Path), help="Draw the speed-ups.")
 @json_option
-def bench(
+def bench(source: Path, plot: Path | None, as_json: bool, **options: Any) -> None:
+    """Time the dense ops of BUNDLE against cuBLAS and other peers. Needs torch and a GPU.
+
+    Given the REPORT that --json printed, show it again. That needs neither.
+    """
+    if plot:
+        _check_plot(plot)
+    saved = source.is_file()
+    report = _read_report(source) if saved else _measure(source, **options)
+    try:
+        (echo_json if as_json else print_report)(report)
+        if plot:
+            from quackc.measure.plot import draw
+
+            draw(report, plot, caption(report))
+        failed = any(each["faults"] or each["rival_faults"] or each["refusal"] for each in report["results"])
+    except (KeyError, TypeError, AttributeError):
+        if saved:
+            raise BadCall(f"{source} is neither a bundle's folder nor a report from `quackc bench --json`.") from None
+        raise
+    if not saved and (failed or report["stopped"]):
+        raise SystemExit(1)
+
+
+def _check_plot(path: Path) -> None:
+    """Before any time is spent on the GPU."""
+    if path.suffix.lower() not in PLOT_FORMATS or not path.parent.is_dir():
+        raise BadCall(f"--plot {path}: name a file in a folder that exists, ending in {', '.join(PLOT_FORMATS)}")
+    if not importlib.util.find_spec("matplotlib"):
+        raise QuackcError("--plot needs matplotlib. Run `pip install matplotlib`.")
+
+
+def _read_report(path: Path) -> Any:
+    try:
+        return json.loads(path.read_bytes())
+    except ValueError as error:
+        raise BadCall(f"{path} is not JSON: {error}") from None
+
+
+def _wanted(bands: Sequence[str], models: Sequence[Path], ranks: Sequence[int], shapes: Sequence[str]) -> list[Shape]:
+    if ranks and not models:
+        raise BadCall("--tp shares out a model's layers, so it needs --model")
+    weights = [layer for model in models for tp in ranks or [1] for layer in layers(model, tp)] or DENSE_SET
+    standard = layer_shapes(weights, bands or ([] if shapes and not models else list(BANDS)))
+    return list(dict.fromkeys([*standard, *map(parse_shape, shapes)]))
+
+
+def _measure(
     bundle: Path,
-    bands: Sequence[str],
-    shapes: Sequence[str],
     patterns: Sequence[str],
+    peers: Sequence[Path],
     every_variant: bool,
     constant_weights: bool,
+    batch_invariant: bool,
     rounds: int,
-    as_json: bool,
-) -> None:
-    """Time the dense ops of BUNDLE against cuBLAS. Needs torch and a GPU."""
+    **shapes: Any,
+) -> dict[str, Any]:
     manifest = read_manifest(bundle)
-    lineup = make_lineup(manifest, patterns, every_variant)
-    standard = [shape for band in bands or (() if shapes else BANDS) for shape in band_shapes(band)]
-    wanted = list(dict.fromkeys([*standard, *map(parse_shape, shapes)]))
+    lineup, wanted = make_lineup(manifest, patterns, every_variant), _wanted(**shapes)
     gpu = find_gpu(manifest["least_driver"])
 
     import torch
 
-    from quackc.measure.bench import Bench
-    from quackc.measure.report import means
+    from quackc.measure.bench import Bench, Mode
+    from quackc.measure.track import Track
     from quackc.runtime import Library
 
-    runner = Bench(Library(bundle), lineup, rounds, constant_weights, gpu.device)
-    results = []
-    for done, shape in enumerate(wanted, 1):
-        click.echo(f"[{done}/{len(wanted)}] {shape}", err=True)
-        try:
-            results += runner.run(shape)
-        except torch.OutOfMemoryError:
-            raise QuackcError(f"The operands of {shape} do not fit in the GPU's free memory.") from None
-    report = {
+    ours, others = Mode(Library(bundle), constant_weights), {}
+    if constant_weights:
+        others["constant_weights off"] = Mode(ours.library, False)
+    if batch_invariant:
+        others["batch-invariant"] = Mode(Library(bundle, batch_invariant=True), constant_weights)
+    return {
         "gpu": gpu.name,
         "driver": gpu.driver,
         "torch": torch.__version__,
         "constant_weights": constant_weights,
         "rounds": rounds,
-        "results": [result.as_json() for result in results],
-        "means": means(results),
+        **_run(Bench(ours, others, lineup, Track(gpu.device), rounds), wanted, peers),
     }
-    (echo_json if as_json else _print_report)(report)
-    if any(result.faults or result.refusal for result in results):
-        raise SystemExit(1)
 
 
-def _print_report(report: Mapping[str, Any]) -> None:
-    for op in dict.fromkeys(result["op"] for result in report["results"]):
-        results = [result for result in report["results"] if result["op"] == op]
-        rows = [["MxNxK", "us", "spread", "cuBLAS us", "spread", "x cuBLAS", "of limit", "over plain", "variant"]]
-        for result in results:
-            shape = f"{result['m']}x{result['n']}x{result['k']}"
-            note = f"refused: {result['refusal']}" if result["refusal"] else result["variant"].removeprefix(f"{op}_")
-            rows.append([shape, *_timing(result.get("ours")), *_timing(result.get("cublas")), *_ratios(result), note])
-            for variant, timing in sorted(result["variants"].items(), key=lambda item: float(item[1]["us"])):
-                rows.append(["", *_timing(timing), *[""] * 5, variant.removeprefix(f"{op}_")])
-            rows += [["", "WRONG", *[""] * 6, f"{variant}: {fault}"] for variant, fault in result["faults"].items()]
-        for mean in report["means"]:
-            if mean["op"] == op:
-                note = f"worst {mean['worst_over_cublas']:.3f}; cuBLAS is at {mean['cublas_share_of_limit']:.2f}"
-                rows.append([f"mean, {mean['band']}", *[""] * 4, *_ratios(mean), note])
-        filled = [column for column in range(len(rows[0])) if any(row[column] for row in rows[1:])]
-        click.echo(op)
-        echo_table([[row[column] for column in filled] for row in rows], indent="  ")
-    click.echo(
-        f"{report['gpu']}, driver {report['driver']}, torch {report['torch']}; medians of {report['rounds']} rounds; "
-        f"constant_weights {'on' if report['constant_weights'] else 'off'}"
-    )
+def _run(runner: "Bench", shapes: Sequence[Shape], peers: Sequence[Path]) -> Mapping[str, Any]:
+    from quackc.measure.peers import UNFUSED, describe
+    from quackc.measure.report import means
+    from quackc.measure.selection import Contest, select
 
-
-def _timing(timing: Mapping[str, float] | None) -> list[str]:
-    return [f"{timing['us']:.1f}", f"{timing['spread']:.1%}"] if timing else ["", ""]
-
-
-def _ratios(row: Mapping[str, Any]) -> list[str]:
-    if "speed_over_cublas" not in row:
-        return ["", "", ""]
-    over_plain = f"{row['time_over_plain'] - 1:+.1%}" if "time_over_plain" in row else ""
-    return [f"{row['speed_over_cublas']:.3f}", f"{row['share_of_limit']:.2f}", over_plain]
+    unfused = [UNFUSED] if runner.track.device == "cuda" and importlib.util.find_spec("triton") else []
+    contests = [
+        Contest(peer, op, shape)
+        for shape in shapes
+        for op in runner.lineup.ops_for(shape)
+        for peer in [*dict.fromkeys(peers), *unfused * is_gated(op)]
+    ]
+    picks = []
+    for pick in select(contests, runner.track):
+        picks.append(pick)
+        if outcome := pick.winner or next(iter(pick.faults.values()), None):
+            click.echo(f"{pick.name} at {pick.contest.shape}: {outcome}", err=True)
+    results, stopped = [], None
+    for done, shape in enumerate(shapes, 1):
+        click.echo(f"[{done}/{len(shapes)}] {shape}", err=True)
+        try:
+            results += runner.run(shape, picks)
+        except (RuntimeError, QuackcError) as error:  # out of memory, or CUDA is broken: keep what there is
+            stopped = f"at {shape}, by {describe(error)}"
+            break
+    return {"results": [result.as_json() for result in results], "means": means(results), "stopped": stopped}

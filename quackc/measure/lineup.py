@@ -5,11 +5,13 @@ from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
 from quackc.families.gemm.op import make_op, problem_of
+from quackc.measure.shapes import Shape
 from quackc.model.errors import BadCall
 from quackc.model.manifest import Manifest
 from quackc.model.signature import Op
 
 DEFAULT_OP = "gemm_bf16_kkn_none"
+CUBLAS, PLAIN = "cuBLAS", "plain op"  # rivals, as reports name them
 
 
 @dataclass(frozen=True)
@@ -17,6 +19,13 @@ class Lineup:
     ops: Sequence[Op]
     plain: Mapping[str, str]  # for an op that does more than multiply, the one that does not
     forced: Mapping[str, Sequence[str]]  # by op, the variants to time beside the loader's choice
+
+    def ops_for(self, shape: Shape) -> list[Op]:
+        return [op for op in self.ops if shape.gated or not is_gated(op)]
+
+
+def is_gated(op: Op) -> bool:
+    return problem_of(op.options).epilogue.paired_acc
 
 
 def product_of(op: Op) -> Op:

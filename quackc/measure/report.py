@@ -1,12 +1,18 @@
 """A benchmark's results, as JSON data."""
 
-import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from statistics import geometric_mean
+from typing import Any, NamedTuple
 
+from quackc.measure.lineup import CUBLAS
 from quackc.measure.shapes import Shape
 from quackc.measure.timing import Timing
+
+
+class Rival(NamedTuple):
+    timing: Timing
+    choice: str | None  # its variant or candidate
 
 
 @dataclass
@@ -19,55 +25,66 @@ class Result:
     rotated_bytes: int
     variant: str | None = None  # the loader's choice
     ours: Timing | None = None
-    cublas: Timing | None = None
-    plain: Timing | None = None
+    rivals: dict[str, Rival] = field(default_factory=dict)
     variants: dict[str, Timing] = field(default_factory=dict)
     refusal: str | None = None
     faults: dict[str, str] = field(default_factory=dict)  # by variant
+    rival_faults: dict[str, str] = field(default_factory=dict)
 
-    def ratios(self) -> dict[str, float]:
-        if not (self.ours and self.cublas):
-            return {}
-        return {
-            "speed_over_cublas": self.cublas.median / self.ours.median,
-            "share_of_limit": self.limit_us / self.ours.median,
-            "cublas_share_of_limit": self.limit_us / self.cublas.median,
-            **({"time_over_plain": self.ours.median / self.plain.median} if self.plain else {}),
-        }
+    def speedup(self, rival: str) -> float:
+        assert self.ours
+        return self.rivals[rival].timing.median / self.ours.median
+
+    def share(self, timing: Timing | None) -> float:
+        assert timing
+        return self.limit_us / timing.median
 
     def as_json(self) -> dict[str, Any]:
-        timings = {"ours": self.ours, "cublas": self.cublas, "plain": self.plain}
+        def timed(timing: Timing) -> dict[str, float]:
+            share = round(self.share(timing), 4)
+            return {"us": round(timing.median, 3), "spread": round(timing.spread, 4), "share_of_limit": share}
+
         return {
             "op": self.op,
-            **self.shape._asdict(),
+            **{axis: getattr(self.shape, axis) for axis in ("m", "n", "k", "band")},
             "variant": self.variant,
             "limit_us": round(self.limit_us, 3),
             "rotated_bytes": self.rotated_bytes,
-            **{name: _timing(timing) for name, timing in timings.items() if timing},
-            **{name: round(ratio, 4) for name, ratio in self.ratios().items()},
-            "variants": {name: _timing(timing) for name, timing in self.variants.items()},
+            "ours": timed(self.ours) if self.ours else None,
+            "rivals": {
+                name: {**timed(timing), "speedup": round(self.speedup(name), 4), "choice": choice}
+                for name, (timing, choice) in self.rivals.items()
+            },
+            "variants": {name: timed(timing) for name, timing in self.variants.items()},
             "refusal": self.refusal,
             "faults": self.faults,
+            "rival_faults": self.rival_faults,
         }
 
 
-def _timing(timing: Timing) -> dict[str, float]:
-    return {"us": round(timing.median, 3), "spread": round(timing.spread, 4)}
-
-
 def means(results: Sequence[Result]) -> list[dict[str, Any]]:
-    """Geometric means for each op: over each band, and over all of them where there are several."""
+    """For each op and rival: geometric means over each band, and over all of them where there are several."""
+    met: dict[tuple[str, str], list[Result]] = {}
+    for result in results:
+        for rival in result.rivals:
+            met.setdefault((result.op, rival), []).append(result)
     rows = []
-    for op in dict.fromkeys(result.op for result in results):
-        timed = [result for result in results if result.op == op and result.ratios()]
-        bands: dict[str, list[dict[str, float]]] = {}
-        for result in timed:
-            bands.setdefault(result.shape.band, []).append(result.ratios())
-        if len(bands) > 1:
-            bands["all"] = [result.ratios() for result in timed]
-        for band, ratios in bands.items():
-            shared = [name for name in ratios[0] if all(name in each for each in ratios)]
-            averages = {name: round(statistics.geometric_mean(each[name] for each in ratios), 4) for name in shared}
-            worst = round(min(each["speed_over_cublas"] for each in ratios), 4)
-            rows.append({"op": op, "band": band, "shapes": len(ratios), **averages, "worst_over_cublas": worst})
+    for (op, rival), timed in met.items():
+        names = dict.fromkeys(result.shape.band for result in timed)
+        bands = {band: [result for result in timed if result.shape.band == band] for band in names}
+        for band, members in (bands | {"all": timed} if len(bands) > 1 else bands).items():
+            rows.append({"op": op, "rival": rival, "band": band, **_summary(members, rival)})
     return rows
+
+
+def _summary(results: Sequence[Result], rival: str) -> dict[str, Any]:
+    worst = min(results, key=lambda result: result.speedup(rival))
+    return {
+        "shapes": len(results),
+        "speedup": round(geometric_mean(each.speedup(rival) for each in results), 4),
+        "worst": round(worst.speedup(rival), 4),
+        "worst_shape": str(worst.shape),
+        "share_of_limit": round(geometric_mean(each.share(each.ours) for each in results), 4),
+        "rival_share_of_limit": round(geometric_mean(each.share(each.rivals[rival].timing) for each in results), 4),
+        "rival_over_cublas": round(geometric_mean(each.speedup(CUBLAS) / each.speedup(rival) for each in results), 4),
+    }

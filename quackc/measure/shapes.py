@@ -1,12 +1,19 @@
 """The shapes that `quackc bench` times."""
 
 import re
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
+from quackc.families.gemm.expression import GATED
+from quackc.families.gemm.models import Layer
 from quackc.model.errors import BadCall
 
-# (N, K) of Llama-3-8B's QKV, output, gate and up, and down projections.
-LAYERS = ((6144, 4096), (4096, 4096), (28672, 4096), (4096, 14336))
+DENSE_SET = (  # Llama-3-8B
+    Layer("qkv", 6144, 4096, ("none",)),
+    Layer("o", 4096, 4096, ("none",)),
+    Layer("gate_up", 28672, 4096, ("none", "swiglu")),
+    Layer("down", 4096, 14336, ("none",)),
+)
 BANDS = {"decode": (1, 16, 64), "mid": (128, 256, 384, 512, 700, 1024), "large": (1500, 2048, 4096, 8192)}
 
 
@@ -15,13 +22,18 @@ class Shape(NamedTuple):
     n: int  # the weight's, so gate and up together
     k: int
     band: str = "given"
+    gated: bool = True  # whether the weight may hold a gate
 
     def __str__(self) -> str:
         return f"{self.m}x{self.n}x{self.k}"
 
 
-def band_shapes(band: str) -> list[Shape]:
-    return [Shape(m, n, k, band) for n, k in LAYERS for m in BANDS[band]]
+def layer_shapes(layers: Iterable[Layer], bands: Sequence[str]) -> list[Shape]:
+    """Layers of one size are timed once, so that they weigh no more than others in a mean."""
+    gated: dict[tuple[int, int], bool] = {}
+    for layer in layers:
+        gated[layer.n, layer.k] = gated.get((layer.n, layer.k)) or any(name in GATED for name in layer.epilogues)
+    return [Shape(m, n, k, band, gated[n, k]) for band in bands for n, k in gated for m in BANDS[band]]
 
 
 def parse_shape(text: str) -> Shape:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -11,6 +12,7 @@ from quackc.families.gemm.reference.operands import axis_sizes, scalars, torch_d
 from quackc.families.gemm.reference.results import expect
 from quackc.measure.compare import Judge
 from quackc.measure.shapes import Shape
+from quackc.model.cases import Expected
 from quackc.model.signature import Op, Tensor
 
 ROTATION_BYTES = 300_000_000  # six times an H100's L2, so that no call finds its weights there
@@ -50,7 +52,7 @@ class Workload:
 class SpotCheck:
     """The reference for some rows of one op's result on the first weight; all rows would outlast the timing."""
 
-    def __init__(self, op: Op, operands: Mapping[str, Any]) -> None:
+    def __init__(self, op: Op, operands: Mapping[str, Any], tolerance: float = 0) -> None:
         m = len(operands["a"])
         rows = sorted({*range(0, m, SAMPLED_ROW_STEP if m > 128 else 1), m - 1})
         self._rows = torch.tensor(rows, device=operands["a"].device)
@@ -59,7 +61,7 @@ class SpotCheck:
         self.reset()
         by_row = {tensor.name: operands[tensor.name][self._rows] for tensor in op.tensors if tensor.axes[0] == "m"}
         expected = expect(problem_of(op.options), {**operands, **by_row, "b": operands["b"][0]}, exact_sums=False)
-        self._judges = {name: Judge(bounds) for name, bounds in expected.items()}
+        self._judges = {name: Judge(_widened(bounds, tolerance)) for name, bounds in expected.items()}
 
     def reset(self) -> None:
         for name, output in self._outputs.items():
@@ -70,3 +72,11 @@ class SpotCheck:
             judge.explain(f"sampled {name}", self._outputs[name][self._rows]) for name, judge in self._judges.items()
         )
         return next(filter(None, faults), None)
+
+
+def _widened(bounds: Expected, tolerance: float) -> Expected:
+    """By this share of 1 + |value|."""
+    if not tolerance:
+        return bounds
+    margin = tolerance * (1 + bounds.high.abs())
+    return replace(bounds, low=bounds.low - margin, high=bounds.high + margin)

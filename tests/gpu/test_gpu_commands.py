@@ -24,4 +24,13 @@ def test_bench_times_an_epilogue_beside_its_rivals(bundle):
     result = CliRunner().invoke(main, ["bench", str(bundle("gemm")), *options], catch_exceptions=False)
     assert result.exit_code == 0, result.output
     plain, biased = json.loads(result.stdout)["results"]
-    assert (biased["plain"], biased["cublas"]) == (plain["ours"], plain["cublas"])
+    assert biased["rivals"]["plain op"]["us"] == plain["ours"]["us"]
+    assert biased["rivals"]["cuBLAS"]["us"] == plain["rivals"]["cuBLAS"]["us"]
+
+
+def test_bench_times_a_gated_op_beside_two_kernels(bundle):
+    pytest.importorskip("triton")
+    options = ["--shape", "256x4112x1024", "--op", "gemm_bf16_kkn_swiglu", "--rounds", "1", "--json"]
+    result = CliRunner().invoke(main, ["bench", str(bundle("gemm")), *options], catch_exceptions=False)
+    assert result.exit_code == 0, result.output
+    assert "cuBLAS + activation" in json.loads(result.stdout)["results"][-1]["rivals"]

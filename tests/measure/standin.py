@@ -6,6 +6,7 @@ It shares no code with the reference. Its functions are spelled the way device c
 import json
 from dataclasses import asdict
 from itertools import pairwise
+from types import SimpleNamespace
 
 import torch
 
@@ -162,18 +163,18 @@ class Library:
     def gemm(self, a, b, **keywords):
         return self.linear(a, b.mT, **keywords)
 
-    def _choose(self, function, x, w, **keywords):
+    def explain(self, function, x, w, **keywords):
         for variant in self.variants:
             op = self.ops[variant.partition("__")[0]]
             given = {"a": x, "b": w, **keywords}
             if op.options["epilogue"] == keywords["epilogue"] and all(
                 given[tensor.name].stride(tensor.axes.index(tensor.contiguous)) == 1 for tensor in op.tensors[:3]
             ):
-                return variant
+                return SimpleNamespace(variant=variant)
         raise QuackcError("no op fits")
 
     def linear(self, x, w, variant=None, **keywords):
-        op_id, _, fault = (variant or self._choose("linear", x, w, **keywords)).partition("__")
+        op_id, _, fault = (variant or self.explain("linear", x, w, **keywords).variant).partition("__")
         op, given = self.ops[op_id], {"a": x, "b": w, **keywords}
         problem = problem_of(op.options)
         for selector in op.selectors:

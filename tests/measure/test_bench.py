@@ -7,39 +7,46 @@ from click.testing import CliRunner
 pytest.importorskip("torch")
 
 import standin
+from clocks import Ledger, Priced
 
 from quackc.cli import main
-from quackc.measure.bench import Bench
-from quackc.measure.shapes import Shape
+from quackc.measure.shapes import DENSE_SET, Shape, layer_shapes
 from quackc.measure.timing import Timing, race
+from quackc.measure.track import Track
 from quackc.measure.workload import Workload
 
 PLAIN, GATED = "gemm_bf16_kkn_none", "gemm_bf16_kkn_swiglu"
+PEER = """
+import os, time, torch
+NAME = "Other"
+
+def right(cost):
+    def call(a, b, out):
+        out.copy_(a.float() @ b.float().T)
+        return cost
+    return call
+
+def candidates(op, m, n, k):
+    return {{{}}} if op.id.endswith("none") else {{}}
+"""
 
 
-class Ledger:
-    """A clock that moves only when a call says what it cost."""
+class PricedLibrary(standin.Library):
+    """A call costs 20, and more for a gate, for batch invariance and for M = 64; constant weights take 4 off."""
 
-    def __init__(self):
-        self.now = 0
+    def __init__(self, manifest, _, batch_invariant=False):
+        super().__init__(manifest)
+        self.cost = 20 + 12 * batch_invariant
 
-    def chain(self, call, length):
-        return lambda: [call(place) for place in range(length)]
-
-    def mark(self):
-        return self.now
-
-    def microseconds(self, start, end):
-        return end - start
+    def linear(self, x, w, constant_weights=False, **keywords):
+        if len(x) == 99:
+            raise RuntimeError("CUDA error: out of memory")
+        super().linear(x, w, **keywords)
+        return self.cost + 5 * (keywords["epilogue"] == "swiglu") + 20 * (len(x) == 64) - 4 * constant_weights
 
 
-class Priced(Ledger):
-    """Makes each call once. cuBLAS costs 30, a gated op 25, and any other 20."""
-
-    def chain(self, call, length):
-        narrow = call(length - 1).shape[1] == 20
-        cost = 30 if "_cublas" in call.__qualname__ else 25 if narrow else 20
-        return lambda: setattr(self, "now", self.now + cost * length)
+def invoke(*arguments):
+    return CliRunner().invoke(main, ["bench", *map(str, arguments)], catch_exceptions=False)
 
 
 @pytest.fixture
@@ -54,11 +61,32 @@ def bench(tmp_path, monkeypatch):
         manifest = standin.make_manifest(ops, kinds)
         (tmp_path / "manifest.json").write_text(json.dumps(manifest))
         monkeypatch.setattr("quackc.cli.bench.find_gpu", lambda _: standin.GPU)
-        monkeypatch.setattr("quackc.runtime.Library", lambda _: standin.Library(manifest))
-        monkeypatch.setattr("quackc.measure.bench.Bench", partial(Bench, clock=Priced(), rotation_bytes=20_000))
-        return CliRunner().invoke(main, ["bench", str(tmp_path), *arguments], catch_exceptions=False)
+        monkeypatch.setattr("quackc.runtime.Library", partial(PricedLibrary, manifest))
+        # The class itself must stay where a child process's pickle will look for it.
+        monkeypatch.setattr(Track.__init__, "__defaults__", ("cpu", Priced(), 20_000))
+        return invoke(tmp_path, *arguments)
 
     return run
+
+
+@pytest.fixture
+def peer(tmp_path):
+    def write(offer, name="peer.py"):
+        (tmp_path / name).write_text(PEER.format(offer))
+        return tmp_path / name
+
+    return write
+
+
+@pytest.fixture
+def model(tmp_path):
+    path = tmp_path / "config.json"
+    path.write_text(json.dumps({"hidden_size": 32, "num_attention_heads": 4, "intermediate_size": 80}))
+    return path
+
+
+def speedups(row):
+    return {name: rival["speedup"] for name, rival in row["rivals"].items()}
 
 
 def test_rivals_take_turns_in_changing_order_and_only_warm_runs_count():
@@ -68,13 +96,13 @@ def test_rivals_take_turns_in_changing_order_and_only_warm_runs_count():
         clock.now += cost
         order.append(name * (place == 0))
 
-    timings = race({name: partial(rival, name, cost) for name, cost in zip("abc", (1, 2, 3), strict=True)}, 4, 3, clock)
+    timings = race({name: partial(rival, name, cost) for name, cost in zip("abc", (1, 2, 3), strict=True)}, 4, 9, clock)
     runs = "".join(order)
-    rounds = [runs[start : start + 6 : 2] for start in (0, 6, 12)]
+    rounds = [runs[start : start + 6 : 2] for start in range(0, 54, 6)]
     assert runs[::2] == runs[1::2]
     assert all(sorted(turns) == list("abc") for turns in rounds)
     assert len(set(rounds)) > 1
-    assert {name: timing.samples for name, timing in timings.items()} == {"a": (1,) * 3, "b": (2,) * 3, "c": (3,) * 3}
+    assert {name: timing.samples for name, timing in timings.items()} == {"a": (1,) * 9, "b": (2,) * 9, "c": (3,) * 9}
 
 
 def test_an_outlier_moves_neither_median_nor_spread():
@@ -91,8 +119,8 @@ def test_an_epilogue_races_cublas_and_the_plain_op(bench):
     report = json.loads(result.stdout)
     assert result.exit_code == 0
     assert [(row["op"], row["m"]) for row in report["results"]] == [(PLAIN, 130), (GATED, 130), (PLAIN, 1), (GATED, 1)]
-    plain, gated = report["means"]
-    assert (plain["speed_over_cublas"], gated["speed_over_cublas"], gated["time_over_plain"]) == (1.5, 1.2, 1.25)
+    means = {(mean["op"], mean["rival"]): mean["speedup"] for mean in report["means"]}
+    assert means == {(PLAIN, "cuBLAS"): 1.5, (GATED, "cuBLAS"): 1.2, (GATED, "plain op"): 0.8}
     assert report["results"][0]["limit_us"] == round(2 * (130 * 72 + 40 * 72 + 130 * 40) / 3e6, 3)
 
 
@@ -118,8 +146,108 @@ def test_a_wrong_result_is_reported_and_not_timed(bench):
     assert "x cuBLAS" not in result.stdout
 
 
-@pytest.mark.parametrize("options", [["--shape", "1x2"], ["--shape", "0x8x8"], ["--op", "*batched*"]])
-def test_a_bad_call_exits_with_2(bench, options):
+def test_other_ways_to_call_the_bundle_share_the_race(bench):
+    result = bench("--shape", "8x40x72", "--constant-weights", "--batch-invariant", "--json")
+    report = json.loads(result.stdout)
+    (row,) = report["results"]
+    assert speedups(row) == {"cuBLAS": 30 / 16, "constant_weights off": 20 / 16, "batch-invariant": 28 / 16}
+    assert [mean["rival_over_cublas"] for mean in report["means"]] == [1, 1.5, round(30 / 28, 4)]
+
+
+def test_a_model_gives_its_layers_and_a_gated_op_meets_only_the_gated_one(bench, model):
+    report = json.loads(bench("--model", model, "--tp", 2, "--band", "decode", "--op", "*swiglu", "--json").stdout)
+    timed = {op: {(row["n"], row["k"]) for row in report["results"] if row["op"] == op} for op in (PLAIN, GATED)}
+    assert timed == {PLAIN: {(48, 32), (32, 16), (80, 32), (32, 40)}, GATED: {(80, 32)}}
+    assert {row["m"] for row in report["results"]} == {1, 16, 64}
+
+
+def test_means_are_geometric_by_band_and_name_the_worst_shape(bench, model):
+    report = json.loads(bench("--model", model, "--band", "decode", "--shape", "8x8x8", "--json").stdout)
+    means = {mean["band"]: (mean["shapes"], mean["speedup"], mean["worst"]) for mean in report["means"]}
+    assert means == {
+        "decode": (12, round(1.5 * 0.5 ** (1 / 3), 4), 0.75),
+        "given": (1, 1.5, 1.5),
+        "all": (13, round(1.5 * 0.5 ** (4 / 13), 4), 0.75),
+    }
+    assert report["means"][-1]["worst_shape"] == "64x96x32"
+
+
+def test_layers_of_one_size_are_timed_once():
+    assert layer_shapes(DENSE_SET * 2, ["mid"]) == layer_shapes(DENSE_SET, ["mid"])
+
+
+def test_a_peer_enters_with_its_best_right_candidate_for_each_shape(bench, peer):
+    offer = "'wrong': lambda a, b, out: 1, 'raises': None, **{f'at {c}': right(24 + abs(c - m)) for c in range(5, 11)}"
+    result = bench("--shape", "6x40x72", "--shape", "9x40x72", "--peer", peer(offer), "--json")
+    rows = json.loads(result.stdout)["results"]
+    assert result.exit_code == 1
+    assert [(row["rivals"]["Other"]["choice"], speedups(row)["Other"]) for row in rows] == [
+        ("at 6", 1.2),
+        ("at 9", 1.2),
+    ]
+    assert [list(row["rival_faults"]) for row in rows] == [["Other wrong", "Other raises"]] * 2
+
+
+@pytest.mark.parametrize(("deed", "reason"), [("os._exit(9)", "its process died"), ("time.sleep(600)", "hung")])
+def test_a_candidate_that_ends_its_process_costs_only_itself(bench, peer, monkeypatch, deed, reason):
+    monkeypatch.setattr("quackc.measure.selection.STEP_SECONDS", 4)
+    offer = f"'bad': lambda a, b, out: {deed}, 'good': right(40)"
+    result = bench("--shape", "6x40x72", "--shape", "9x40x72", "--peer", peer(offer), "--json")
+    first, second = json.loads(result.stdout)["results"]
+    assert speedups(first) == speedups(second) == {"cuBLAS": 1.5, "Other": 2}
+    assert reason in first["rival_faults"]["Other bad"]
+
+
+def test_peers_that_cannot_work_are_reported_once_and_the_run_goes_on(bench, peer, monkeypatch):
+    monkeypatch.setattr("quackc.measure.selection.MOST_CRASHES", 1)
+    broken = [peer("syntax error", "unreadable.py"), peer("1: 1 / 0", "raises.py")]
+    peers = [word for path in broken for word in ("--peer", path)]
+    result = bench("--shape", "6x40x72", "--shape", "9x40x72", *peers)
+    assert result.exit_code == 1
+    assert "FAILED unreadable at 6x40x72 and 1 other shape: SyntaxError" in result.stdout
+    assert "FAILED Other at 6x40x72 and 1 other shape: ZeroDivisionError" in result.stdout
+    result = bench("--shape", "6x40x72", "--shape", "9x40x72", "--peer", peer("1: os._exit(9)"))
+    assert "FAILED Other at 9x40x72: given up" in result.stdout
+    assert result.stdout.count("1.500 (") == 2
+
+
+def test_a_run_that_cannot_go_on_keeps_its_results(bench):
+    result = bench("--shape", "8x40x72", "--shape", "99x40x72", "--shape", "9x40x72")
+    assert result.exit_code == 1
+    assert "8x40x72" in result.stdout
+    assert "STOPPED at 99x40x72, by RuntimeError: CUDA error: out of memory" in result.stdout
+
+
+def test_a_saved_report_gives_the_same_table_and_a_plot(bench, model, tmp_path):
+    pytest.importorskip("matplotlib")
+    options = "--model", model, "--band", "decode", "--batch-invariant"
+    (tmp_path / "report.json").write_text(bench(*options, "--json").stdout)
+    again = invoke(tmp_path / "report.json", "--plot", tmp_path / "plot.svg")
+    assert again.stdout == bench(*options).stdout
+    picture = (tmp_path / "plot.svg").read_text()
+    assert all(words in picture for words in ("quackc", "batch-invariant", "limit", "N = 160, K = 32"))
+
+
+@pytest.mark.parametrize("text", ["", "[]", "{}", '{"results": [1]}'])
+def test_a_file_that_is_no_report_exits_with_2(tmp_path, text):
+    (tmp_path / "report.json").write_text(text)
+    result = invoke(tmp_path / "report.json")
+    assert result.exit_code == 2
+    assert "report.json" in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("options", "named"),
+    [
+        (["--shape", "1x2"], "1x2"),
+        (["--shape", "0x8x8"], "0x8x8"),
+        (["--op", "*batched*"], "*batched*"),
+        (["--tp", "2"], "--model"),
+        (["--plot", "plot.txt"], ".png"),
+        (["--peer", "absent.py"], "absent.py"),
+    ],
+)
+def test_a_bad_call_exits_with_2(bench, options, named):
     result = bench(*options)
     assert result.exit_code == 2
-    assert options[1] in result.stderr
+    assert named in result.stderr
