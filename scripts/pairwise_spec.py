@@ -85,7 +85,9 @@ def entry_with(pair: Pair, wanted: set[Pair], rng: random.Random) -> Entry | Non
         for _ in range(ATTEMPTS)
     )
     best = next(filter(None, map(fitting, guesses)), None)
-    for name in [*FEATURES, *FEATURES] if best else ():
+    if best is None:
+        return None
+    for name in [*FEATURES, *FEATURES]:
         rivals = filter(None, (fitting(best | {name: value}) for value in FEATURES[name]))
         best = max(rivals, key=lambda entry: len(pairs_of(entry) & wanted))
     return best

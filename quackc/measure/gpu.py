@@ -29,7 +29,7 @@ def find_gpu(least_driver: Mapping[str, Any]) -> Gpu:
     try:
         import torch
     except ImportError as error:
-        raise QuackcError(f"This command needs torch ({error}). Run `pip install 'quackc[torch]'`.") from None
+        raise QuackcError(f"This command needs torch ({error}). Run `pip install torch`.") from None
     if not torch.cuda.is_available():
         why = "finds none" if torch.version.cuda else "was built without CUDA"
         raise QuackcError(f"This command needs an NVIDIA GPU, and torch {torch.__version__} {why}.")

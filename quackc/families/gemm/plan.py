@@ -111,6 +111,7 @@ class Plan:
     registers: tuple[int, int] | None  # of a producer and a consumer thread, after rebalancing
     chunk: int  # columns of a strip that the epilogue finishes at a time
     stagings: tuple[Staging, ...]  # a matrix that has none goes straight to or from registers
+    held_laps: int  # laps of the operands' buffers that move on into registers during the mainloop
     vectors_offset: int
     partials_offset: int
     barriers: Barriers
@@ -182,6 +183,14 @@ class Plan:
     def stages_through_tma(self, matrix: Matrix) -> bool:
         """TMA can start a box anywhere but along the contiguous axis, where a group may start unaligned."""
         return self.schedule != "general" and matrix.inner != self.problem.varlen
+
+    @property
+    def load_depth(self) -> int:
+        """Chunks of the [m, n] operands that a warp has buffers for."""
+        return next((staging.depth for staging in self.stagings_of(self.problem.tiles)), 0)
+
+    def stagings_of(self, matrices: tuple[Matrix, ...]) -> list[Staging]:
+        return [staging for staging in self.stagings if staging.box.matrix in matrices]
 
     def staging(self, matrix: Matrix) -> Staging | None:
         return next((staging for staging in self.stagings if staging.box.matrix == matrix), None)

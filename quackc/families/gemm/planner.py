@@ -17,7 +17,7 @@ from quackc.families.gemm.plan import (
     vectors_along,
 )
 from quackc.families.gemm.problem import Matrix, Problem
-from quackc.families.gemm.registers import most_sums, register_split
+from quackc.families.gemm.registers import held_laps, most_sums, register_split
 from quackc.model.errors import Illegal
 from quackc.model.targets import Target
 
@@ -59,6 +59,7 @@ def make_plan(problem: Problem, schedule: Schedule, target: Target) -> Plan:
         registers=None,
         chunk=0,
         stagings=(),
+        held_laps=0,
         vectors_offset=0,
         partials_offset=0,
         barriers=Barriers(*[0] * len(fields(Barriers))),
@@ -169,7 +170,7 @@ def _fit(plan: Plan, stages: int | None, capacity: int) -> Plan:
             for depth in (4, 3, 2) if plan.problem.tiles else (2,):
                 placed = _place(plan, count, chunk, depth)
                 if placed.shared_bytes <= capacity:
-                    return placed
+                    return replace(placed, held_laps=held_laps(placed))
     needed = _place(plan, stages or 2, min(modest, 16), 2).shared_bytes
     reason = f"{stages or 2} stages of this tile need {needed} bytes of shared memory, and a block has {capacity}"
     raise Illegal(reason, "stages", "tile", "tile_k")

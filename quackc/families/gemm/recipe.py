@@ -6,8 +6,8 @@ from quackc.families.gemm.problem import Matrix, Problem, Vector
 from quackc.model.recipe import Recipe, TensorMap, Value
 from quackc.model.signature import Rule
 
-# Rows or columns of the output in one raster band. A wave is then about square, which reads least.
-BAND_EXTENT = 2048
+# A raster band is a tile's area over this across: 2048 for 128x256. A wave is then about square, and reads least.
+BAND_DIVISOR = 16
 CURE = "Pad it, or build the op with its general kernel (fallback: true)"
 COUNTER_BYTES = 8  # the next tile, and the number of clusters that have finished
 
@@ -27,10 +27,11 @@ def make_recipe(plan: Plan) -> Recipe:
     parameters += [Value(f"{matrix.name}.aligned", "i32", _aligned(matrix)) for matrix in copied if general]
     parameters += [Value(f"{vector.name}.dtype", "i32", f"dtype({vector.name})") for vector in problem.vectors]
     sizes = {"m": "m", "n": "columns", "k": "k", "l": "batches", "work_items": "work_items"}
+    sizes |= {f"last_{axis}": _last_tile(plan, axis) for axis in "mn"}
     sizes |= {name: name for name in ("band", "band_of_rows")}
     sizes |= {"source": "source"} if problem.gather else {}
     sizes |= {"constant_weights": "constant_weights != 0"} if plan.loads_weights_early else {}
-    sizes |= {} if general else {"b.streamed": "tiles_m == 1 and batches == 1", "out.streamed": "0"}
+    sizes |= {} if general else {"b.streamed": "tiles_m == 1 and batches == 1"}
     parameters += [Value(name, "i32", formula) for name, formula in sizes.items()]
 
     must_align = [] if general else [box.matrix for box in boxes] + copied
@@ -55,8 +56,9 @@ def make_recipe(plan: Plan) -> Recipe:
 def _values(plan: Plan) -> dict[str, str]:
     problem = plan.problem
     span_m, span_n = plan.step("m") * plan.cluster_m, plan.step("n") * plan.cluster_n
-    band_m = max(BAND_EXTENT // span_m, 1)
-    band_n = max(BAND_EXTENT // (plan.feeds[1].extent * plan.cluster_n), 1)
+    band_extent = plan.rows.extent * plan.columns.extent // BAND_DIVISOR
+    band_m = max(band_extent // span_m, 1)
+    band_n = max(band_extent // (plan.feeds[1].extent * plan.cluster_n), 1)
     # Only the device knows how the groups fall on tiles, so with varlen this is an upper bound.
     work_items = {
         "m": "(tiles_m + max(min(batches, m) - 1, 0)) * tiles_n",
@@ -72,7 +74,28 @@ def _values(plan: Plan) -> dict[str, str]:
         "across": "select(band_of_rows, tiles_m, tiles_n)",
         "even_band": f"ceil_div(across, ceil_div(across, select(band_of_rows, {band_m}, {band_n})))",
         "band": "max(min(select(raster_m + raster_n, raster_m + raster_n, even_band), across), 1)",
+        **{
+            f"in_place_{index}": " or ".join(f"address({tile.name}) == address({out.name})" for out in problem.outputs)
+            for index, tile in enumerate(problem.tiles)
+        },
     }
+
+
+def _last_tile(plan: Plan, axis: str) -> str:
+    """The furthest that a tile may start along m or n.
+
+    TMA takes several times longer over a row of zeros past a tensor's end than over a real one. So an edge tile
+    moves back inside where it can, and stores some of its neighbour's results again, bit for bit.
+    """
+    problem, anywhere = plan.problem, str(2**31 - 1)
+    # Past two parts, the order of a split sum depends on an element's place in its tile.
+    if plan.schedule == "general" or problem.add_to_output or problem.varlen == axis or plan.split_k > 2:
+        return anywhere
+    size = "m" if axis == "m" else "columns"
+    contiguous = any(matrix.inner == axis for matrix in (problem.a, problem.b, *problem.outputs, *problem.tiles))
+    movable = f"{size} >= {plan.step(axis)} and {size} % {8 if contiguous else 1} == 0"
+    movable += "".join(f" and in_place_{index} == 0" for index in range(len(problem.tiles)))
+    return f"select({movable}, {size} - {plan.step(axis)}, {anywhere})"
 
 
 def _stride(problem: Problem, part: Matrix | Vector, axis: str) -> str:

@@ -37,10 +37,10 @@ DEFAULTS = (
 
 
 def complete(problem: Problem, given: Options, target: Target) -> Sequence[Options]:
-    if given.get("schedule") == "general":
-        ladders: Sequence[Ladder] = [GENERAL]
-    else:
-        ladders = [[{}]] if "tile" in given else DEFAULTS
+    general = given.get("schedule") == "general"
+    if "tile" in given:
+        return [{**USUAL, **(GENERAL[0] if general else {}), **given}]
+    ladders = [GENERAL] if general else DEFAULTS
     rungs = [[{**USUAL, **rung, **given} for rung in ladder] for ladder in ladders]
     legal = [next((rung for rung in ladder if _is_legal(problem, rung, target)), None) for ladder in rungs]
     # A default that does not suit the op is nobody's mistake, unless none does: then one shows why.

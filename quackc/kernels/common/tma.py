@@ -14,13 +14,17 @@ def prefetch_map(tensor_map: Int64) -> None:
     ptx("prefetch.tensormap [$0];", tensor_map)
 
 
-def cache_policy(streamed: Boolean) -> Int64:
-    """Data that will not be wanted again soon should be the first to leave L2."""
-    first, normal = (
-        ptx(f"createpolicy.fractional.L2::evict_{priority}.b64 $0, 1.0;", returns=[Int64], pure=True)[0]
-        for priority in ("first", "normal")
-    )
-    return select(streamed, first, normal)
+def evict_first() -> Int64:
+    """The cache policy for data that will not be wanted again soon."""
+    return _policy("evict_first")
+
+
+def evict_first_if(streamed: Boolean) -> Int64:
+    return select(streamed, evict_first(), _policy("evict_normal"))
+
+
+def _policy(priority: str) -> Int64:
+    return ptx(f"createpolicy.fractional.L2::{priority}.b64 $0, 1.0;", returns=[Int64], pure=True)[0]
 
 
 def load(
@@ -47,16 +51,10 @@ def prefetch(tensor_map: Int64, at: Coordinates) -> None:
     ptx(text, tensor_map, *map(Int32, at))
 
 
-def store(tensor_map: Int64, at: Coordinates, source: Int32, policy: Int64, add: bool) -> None:
+def store(tensor_map: Int64, at: Coordinates, source: Int32, add: bool) -> None:
     kind = f"async.bulk.tensor.{len(at)}d.global.shared::cta"
     copy = f"cp.reduce.{kind}.add" if add else f"cp.{kind}"
-    ptx(
-        f"{copy}.bulk_group.L2::cache_hint [$2, {operands(3, len(at))}], [$0], $1;",
-        source,
-        policy,
-        tensor_map,
-        *map(Int32, at),
-    )
+    ptx(f"{copy}.bulk_group [$1, {operands(2, len(at))}], [$0];", source, tensor_map, *map(Int32, at))
 
 
 def commit_stores() -> None:

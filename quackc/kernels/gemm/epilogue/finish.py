@@ -1,22 +1,30 @@
 """The epilogue: gather a chunk's operands, evaluate each output, store it."""
 
-from cutlass import Int32
+from typing import NamedTuple
 
 from quackc.kernels.gemm.block import Block
-from quackc.kernels.gemm.epilogue import direct, fragment, staged, stochastic, vectors
+from quackc.kernels.gemm.epilogue import direct, fragment, loads, stochastic, stores, vectors
 from quackc.kernels.gemm.epilogue.evaluate import evaluate
 from quackc.kernels.gemm.epilogue.fragment import Planes, Sums
 from quackc.kernels.gemm.schedule.work import Work
 
 
-def finish(block: Block, work: Work, sums: Sums, prefetched: vectors.Prefetched, tiles_done: Int32) -> None:
+class Operands(NamedTuple):
+    """What was set going before the mainloop."""
+
+    vectors: vectors.Prefetched
+    tiles: loads.Pipeline | None
+
+
+def finish(block: Block, work: Work, sums: Sums, started: Operands) -> None:
     plan, problem = block.plan, block.plan.problem
     seeds = stochastic.keys(block, work) if problem.stochastic else None
     for chunk in fragment.chunks(plan):
         operands = {
             tile.name: direct.read(block, tile, work, chunk) for tile in problem.tiles if not plan.staging(tile)
         }
-        operands |= vectors.read(block, prefetched, chunk) | staged.read(block, chunk, tiles_done)
+        operands |= vectors.read(block, started.vectors, chunk)
+        operands |= started.tiles.read(chunk) if started.tiles else {}
         operands["acc"] = fragment.sums_of(block, sums, chunk)
         results = _results(block, operands)
         for index, output in enumerate(problem.outputs):
@@ -24,7 +32,10 @@ def finish(block: Block, work: Work, sums: Sums, prefetched: vectors.Prefetched,
                 results[output.name] = stochastic.rounded(block, work, chunk, seeds, index, results[output.name])
             if not plan.staging(output):
                 direct.write(block, output, work, chunk, results[output.name])
-        staged.write(block, work, chunk, results)
+        if plan.stagings:
+            stores.write(block, work, chunk, results)
+        if started.tiles:
+            started.tiles.refill(chunk)
 
 
 def _results(block: Block, operands: dict[str, Planes]) -> dict[str, Planes]:

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from cutlass import Int32, cute
+from cutlass import cute
 from cutlass.cute import arch
 
 from quackc.families.gemm.plan import Plan
@@ -17,10 +17,10 @@ def gemm(plan: Plan, parameters: dict[str, Any]) -> None:
     block = Block.here(plan, parameters)
     arch.griddepcontrol_wait()
     arch.griddepcontrol_launch_dependents()
-    work, tiles_done = scheduler.first_work(block), Int32(0)
+    work = scheduler.first_work(block)
     while work.valid:
-        prefetched = vectors.prefetch(block, work)
+        operands = finish.Operands(vectors.prefetch(block, work), None)
         sums = mainloop.multiply(block, work)
-        vectors.share(block, prefetched)
-        finish.finish(block, work, fragment.held(sums), prefetched, tiles_done)
-        work, tiles_done = scheduler.next_work(block, work), tiles_done + 1
+        vectors.share(block, operands.vectors)
+        finish.finish(block, work, fragment.held(sums), operands)
+        work = scheduler.next_work(block, work)

@@ -47,6 +47,7 @@ def _locate(block: Block, cursor: Cursor) -> Work:
 
     for axis, tile in zip("mn", _raster(block, index, tiles["m"], tiles["n"]), strict=True):
         begins[axis] += tile * spans[axis] + block.place(axis) * plan.step(axis)
+        begins[axis] = cutlass.min(begins[axis], parameters[f"last_{axis}"])
     return Work(valid, cursor, group.batch, *(side[axis] for axis in "mnk" for side in (begins, ends)))
 
 

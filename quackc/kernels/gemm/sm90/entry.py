@@ -9,9 +9,9 @@ from cutlass.cute import arch
 from quackc.families.gemm.plan import Plan
 from quackc.kernels.common import barriers, tma
 from quackc.kernels.gemm.block import Block
-from quackc.kernels.gemm.epilogue import finish, fragment, staged, vectors
+from quackc.kernels.gemm.epilogue import finish, fragment, loads, vectors
 from quackc.kernels.gemm.schedule import scheduler, tickets
-from quackc.kernels.gemm.schedule.work import Work, k_steps
+from quackc.kernels.gemm.schedule.work import Work
 from quackc.kernels.gemm.sm90 import mainloop, pingpong, producer, reducer, ring
 
 
@@ -44,7 +44,7 @@ def _set_up(block: Block) -> None:
         if name.endswith(".map"):
             tma.prefetch_map(tensor_map)
     ring.initialise(block)
-    staged.initialise(block)
+    loads.initialise(block)
     if plan.schedule == "pingpong":
         pingpong.initialise(block)
     if plan.split_k > 1:
@@ -100,12 +100,12 @@ def _consume(block: Block) -> None:
             work, slot = pingpong.skip(block, work, slot)
 
     while work.valid:
-        prefetched = vectors.prefetch(block, work)
+        tiles = loads.Pipeline(block, work, tiles_done, reducer.owns(block))
+        operands = finish.Operands(vectors.prefetch(block, work), tiles)
         if const_expr(takes_turns):
             pingpong.wait_for_turn(block, tiles_done)
-        each_step, when_issued = partial(_prefetch_tiles, block, work), partial(pingpong.pass_turn, block)
-        sums, slot = mainloop.multiply(block, work, slot, each_step, when_issued)
-        _finish(block, work, sums, prefetched, tiles_done)
+        sums, slot = mainloop.multiply(block, work, slot, tiles.chores(), partial(pingpong.pass_turn, block))
+        _finish(block, work, sums, operands, tiles_done)
         work, tiles_done = scheduler.next_work(block, work), tiles_done + 1
         if const_expr(takes_turns):
             work, slot = pingpong.skip(block, work, slot)
@@ -113,18 +113,12 @@ def _consume(block: Block) -> None:
 
 
 @cute.jit
-def _prefetch_tiles(block: Block, work: Work, step: Int32) -> None:
-    if reducer.owns(block) & (step == staged.prefetch_step(block, k_steps(work, block.plan.tile_k))):
-        staged.prefetch(block, work)
-
-
-@cute.jit
-def _finish(block: Block, work: Work, sums: reducer.Strips, prefetched: vectors.Prefetched, tiles_done: Int32) -> None:
-    vectors.share(block, prefetched)
+def _finish(block: Block, work: Work, sums: reducer.Strips, operands: finish.Operands, tiles_done: Int32) -> None:
+    vectors.share(block, operands.vectors)
     if const_expr(block.plan.split_k == 1):
-        finish.finish(block, work, fragment.held(sums), prefetched, tiles_done)
+        finish.finish(block, work, fragment.held(sums), operands)
     elif reducer.owns(block):
-        finish.finish(block, work, reducer.receive(block, sums, tiles_done), prefetched, tiles_done)
+        finish.finish(block, work, reducer.receive(block, sums, tiles_done), operands)
         reducer.release(block)
     else:
         reducer.send(block, sums, tiles_done)

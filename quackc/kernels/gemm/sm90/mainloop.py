@@ -1,6 +1,6 @@
 """WGMMA over a work item's stages."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import cutlass
 from cutlass import AddressSpace, BFloat16, Float16, Float32, Int32, cute
@@ -8,6 +8,7 @@ from cutlass.cute.nvgpu import OperandMajorMode, warpgroup
 
 from quackc.families.gemm.plan import Feed, Plan
 from quackc.kernels.common import barriers
+from quackc.kernels.common.integers import divide
 from quackc.kernels.gemm.block import Block
 from quackc.kernels.gemm.schedule.work import Work, k_steps
 from quackc.kernels.gemm.sm90 import ring
@@ -15,38 +16,38 @@ from quackc.kernels.gemm.sm90 import ring
 MMA_ROWS, MMA_K = 64, 16
 ELEMENTS = {"bf16": BFloat16, "f16": Float16}
 
+Tiles = tuple[cute.Tensor, cute.Tensor]  # descriptors of the rows' stages and the columns'
 
-@cute.jit
+
 def multiply(
-    block: Block, work: Work, slot: ring.Slot, each_step: Callable[[Int32], None], when_issued: Callable[[], None]
+    block: Block, work: Work, slot: ring.Slot, chores: Sequence[Callable[[], None]], when_issued: Callable[[], None]
 ) -> tuple[list[list[Float32]], ring.Slot]:
-    """Returns each strip's sums. One group of MMAs stays in flight while the next stage is awaited.
-
-    `each_step` is called with 0, 1 and so on while the tensor cores are busy, and at least once.
-    """
+    """Returns each strip's sums. The chores are spread evenly along K, and run while the tensor cores are busy."""
     plan = block.plan
     tiles = _operand_tiles(block)
     acc = cute.make_rmem_tensor(_mma(plan).partition_shape_C((plan.rows.extent, plan.columns.extent)), Float32)
-    steps = k_steps(work, plan.tile_k)
-    if steps > 0:
-        # The first step stands apart so that ptxas sees it overwrite the sums; else it keeps the last tile's alive.
-        _issue(block, acc, tiles, slot, add=False)
-        each_step(Int32(0))
-        for step in cutlass.range(1, steps, unroll=1):
-            previous, slot = slot.stage, ring.next_slot(block, slot)
-            _issue(block, acc, tiles, slot, add=True)
-            each_step(step)
-            warpgroup.wait_group(1)
-            ring.release(block, previous)
-        when_issued()
-        warpgroup.wait_group(0)
-        ring.release(block, slot.stage)
-        slot = ring.next_slot(block, slot)
-    else:
-        each_step(Int32(0))
-        when_issued()
-        acc.fill(0.0)
+    acc.fill(0.0)
+    steps, done = k_steps(work, plan.tile_k), Int32(0)
+    for number, chore in enumerate(chores, 1):
+        due = divide(steps, len(chores) + 1)[0] * number
+        slot, done = _run(block, acc, tiles, slot, done, due), due
+        chore()
+    slot = _run(block, acc, tiles, slot, done, steps)
+    when_issued()
+    warpgroup.wait_group(0)
+    ring.release_previous(block, slot, steps > 0)
     return _by_strip(plan, acc), slot
+
+
+@cute.jit
+def _run(block: Block, acc: cute.Tensor, tiles: Tiles, slot: ring.Slot, first: Int32, end: Int32) -> ring.Slot:
+    """One group of MMAs stays in flight while the next stage is awaited."""
+    for step in cutlass.range(first, end, unroll=1):
+        _issue(block, acc, tiles, slot)
+        warpgroup.wait_group(1)
+        ring.release_previous(block, slot, step > 0)
+        slot = ring.next_slot(block, slot)
+    return slot
 
 
 def _mma(plan: Plan) -> cute.TiledMma:
@@ -68,7 +69,7 @@ def _stages(block: Block, feed: Feed) -> cute.Tensor:
     return cute.make_tensor(cute.recast_ptr(start, layout.inner), layout.outer)
 
 
-def _operand_tiles(block: Block) -> tuple[cute.Tensor, cute.Tensor]:
+def _operand_tiles(block: Block) -> Tiles:
     plan = block.plan
     mma = _mma(plan)
     share = mma.get_slice(block.warpgroup * 128 if plan.tile_warps > 4 else 0)
@@ -78,15 +79,15 @@ def _operand_tiles(block: Block) -> tuple[cute.Tensor, cute.Tensor]:
     )
 
 
-def _issue(block: Block, acc: cute.Tensor, tiles: tuple[cute.Tensor, cute.Tensor], slot: ring.Slot, add: bool) -> None:
+def _issue(block: Block, acc: cute.Tensor, tiles: Tiles, slot: ring.Slot) -> None:
     plan, stage = block.plan, slot.stage
     mma = _mma(plan)
     ring.wait_until_full(block, slot)
     if plan.problem.gather:
         barriers.fence_async_proxy()  # cp.async wrote A through the generic proxy
+    mma.set(warpgroup.Field.ACCUMULATE, True)
     warpgroup.fence()
     for k in range(plan.tile_k // MMA_K):
-        mma.set(warpgroup.Field.ACCUMULATE, add or k > 0)
         cute.gemm(mma, acc, tiles[0][None, None, k, stage], tiles[1][None, None, k, stage], acc)
     warpgroup.commit_group()
 

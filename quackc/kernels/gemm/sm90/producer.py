@@ -64,7 +64,7 @@ def _load(block: Block, feed: Feed, work: Work, k: Int32, stage: Int32) -> None:
     target = block.shared + feed.offset + stage * feed.stage_bytes + part * box.bytes
     inner, outer = origin[matrix.inner] * matrix.scale(matrix.inner), origin[matrix.outer] + part * box.outer
     tensor_map = block.parameters[f"{matrix.name}.map"]
-    policy = tma.cache_policy(block.parameters["b.streamed"] != 0) if feed.axis == "n" else None
+    policy = tma.evict_first_if(block.parameters["b.streamed"] != 0) if feed.axis == "n" else None
     for half, first, offset in feed.pieces():
         at = box_coordinates(box, work, inner + first, outer, half)
         tma.load(target + offset, tensor_map, at, ring.full_barrier(block, stage), _sharers(block, feed), policy)

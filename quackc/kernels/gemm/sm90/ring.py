@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from cutlass import Int32
+from cutlass import Boolean, Int32
 
 from quackc.families.gemm.plan import WARPGROUP
 from quackc.kernels.common import barriers
@@ -52,10 +52,11 @@ def wait_until_empty(block: Block, slot: Slot) -> None:
     barriers.wait(block.barrier(block.plan.barriers.empty, slot.stage), slot.phase ^ 1)
 
 
-def release(block: Block, stage: Int32) -> None:
+def release_previous(block: Block, slot: Slot, when: Boolean) -> None:
     plan = block.plan
+    stage = select(slot.stage == 0, Int32(plan.stages), slot.stage) - 1
     empty = block.barrier(plan.barriers.empty, stage)
     if plan.multicasts:
-        barriers.arrive_in_block(empty, block.peer, block.lane < plan.cluster)
+        barriers.arrive_in_block(empty, block.peer, when & (block.lane < plan.cluster))
     else:
-        barriers.arrive(empty, block.lane == 0)
+        barriers.arrive(empty, when & (block.lane == 0))
