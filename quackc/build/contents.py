@@ -35,6 +35,7 @@ class Entry(BaseModel):
     sha256: str
     recipe: Recipe
     cost: str
+    batch_invariant: bool = False
     resources: Resources
     check: Check | None
 

@@ -14,8 +14,10 @@ COMMANDS = {
     "init": "Write the shipped specs to a folder.",
     "build": "Compile specs into bundles.",
     "inspect": "List a bundle's variants, their resources and their checks.",
+    "explain": "Say which variant a call gets, and why.",
     "verify": "Check a bundle's format, hashes and cubins.",
     "check": "Run every variant against a reference, on a GPU.",
+    "tune": "Find each shape's fastest variant, on a GPU.",
     "bench": "Time a bundle against its peers, on a GPU.",
 }
 

@@ -4,7 +4,7 @@ import gc
 import os
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +15,7 @@ from quackc.build.bundle import check_destination, publish
 from quackc.build.cache import Cache
 from quackc.build.compiler import Compiler
 from quackc.build.manifest import make_manifest, summary
+from quackc.build.pruning import pruned
 from quackc.build.toolchain import dsl_versions, fingerprint
 from quackc.cli.output import counted, echo_json, json_option
 from quackc.cli.progress import watch
@@ -22,6 +23,7 @@ from quackc.families import FAMILIES
 from quackc.model.errors import BadCall
 from quackc.model.family import spelled
 from quackc.model.records import read_records, records_path
+from quackc.model.tuning import Winner, present, read_table, stale, table_name, warnings_about
 from quackc.runtime import validate
 from quackc.spec import Expansion, Skip, SpecError, load_spec
 
@@ -33,6 +35,11 @@ class _Order:
     spec: Path
     expansion: Expansion
     folder: Path
+    tuning: Sequence[Winner] = ()
+
+    @property
+    def table(self) -> Path:
+        return self.spec.with_name(table_name(self.expansion.name))
 
 
 @click.command()
@@ -61,10 +68,18 @@ class _Order:
     default=300,
     help="The longest that one variant may take.  [default: 300]",
 )
+@click.option("--prune", is_flag=True, help="Keep only the tuning table's winners and each op's fall-backs.")
 @click.option("--dry-run", is_flag=True, help="List the variants, and compile and write nothing.")
 @json_option
 def build(
-    specs: Sequence[Path], output: Path | None, jobs: int, cache_dir: Path, timeout: int, dry_run: bool, as_json: bool
+    specs: Sequence[Path],
+    output: Path | None,
+    jobs: int,
+    cache_dir: Path,
+    timeout: int,
+    prune: bool,
+    dry_run: bool,
+    as_json: bool,
 ) -> None:
     """Compile each SPEC into a bundle of cubins and a manifest. Needs no GPU."""
     if output and len(specs) > 1:
@@ -76,6 +91,7 @@ def build(
     orders = _read_orders(specs, output)
     gc.freeze()
     gc.enable()
+    orders = [_with_tuning(order, prune) for order in orders]
     for order in orders:
         _explain_skips(order)
         if not dry_run:
@@ -123,13 +139,29 @@ def _read_orders(specs: Sequence[Path], output: Path | None) -> list[_Order]:
     return list(orders.values())
 
 
+def _with_tuning(order: _Order, prune: bool) -> _Order:
+    variants = order.expansion.variants
+    table = read_table(order.table) if order.table.exists() else []
+    tuning, gone = present(table, {variant.id: variant.op.id for variant in variants})
+    _warn_of_tuning(order, gone, [])
+    if prune:
+        variants = pruned(variants, {winner["variant"] for winner in tuning}, FAMILIES)
+    return replace(order, expansion=replace(order.expansion, variants=variants), tuning=tuning)
+
+
+def _warn_of_tuning(order: _Order, gone: Sequence[Winner], changed: Sequence[Winner]) -> None:
+    for warning in warnings_about(gone, changed):
+        click.echo(f"{order.table}: {warning} Run `quackc tune`.", err=True)
+
+
 def _build(order: _Order, cache: Cache, jobs: int, timeout: int) -> dict[str, Any]:
     name, variants = order.expansion.name, order.expansion.variants
     records = read_records(records_path(order.spec.parent, name))
     dsl = dsl_versions()
     binaries, compiled = Compiler(cache, fingerprint(dsl), jobs, timeout, watch).binaries(variants)
-    manifest = make_manifest(name, variants, binaries, dsl, records)
+    manifest = make_manifest(name, variants, binaries, dsl, records) | {"tuning": list(order.tuning)}
     validate(manifest)
+    _warn_of_tuning(order, [], stale(order.tuning, manifest["variants"]))
     changed = publish(order.folder, manifest, {name: binary.cubin for name, binary in binaries.items()})
     for entry in manifest["variants"]:
         if entry["check"] and not entry["check"]["passed"]:

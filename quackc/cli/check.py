@@ -11,7 +11,7 @@ from typing import Any
 
 import click
 
-from quackc.cli.output import counted, echo_json, json_option
+from quackc.cli.output import counted, echo_json, has_spec, json_option, records_folder
 from quackc.measure.child import open_bundle
 from quackc.measure.supervisor import check_all
 from quackc.measure.verdicts import Verdict, merged
@@ -85,7 +85,7 @@ def check(
         _print_report(verdicts)
     if path and ran:
         carried = f"the next build of {path.with_name(manifest['name'] + '.yaml')} carries them into the manifest"
-        if path != records_path(path.parent, manifest["name"]) or not _has_spec(path.parent, manifest["name"]):
+        if path != records_path(path.parent, manifest["name"]) or not has_spec(path.parent, manifest["name"]):
             carried = f"the next build carries them if they lie beside the spec as {manifest['name']}.checks.json"
         click.echo(f"Results are in {path}; {carried}.", err=True)
     if counts["failed"] or counts["unchecked"]:
@@ -103,13 +103,9 @@ def _select(manifest: Manifest, patterns: Sequence[str]) -> list[dict[str, Any]]
     return [variant for variant in variants if not patterns or any(matches(variant, glob) for glob in patterns)]
 
 
-def _has_spec(folder: Path, name: str) -> bool:
-    return (folder / f"{name}.yaml").is_file()
-
-
 def _records_file(given: Path | None, name: str) -> Path:
     """A file that cannot take the results is refused before the GPU's time is spent."""
-    path = given or records_path(Path("specs") if _has_spec(Path("specs"), name) else Path(), name)
+    path = given or records_path(records_folder(name), name)
     if not path.parent.is_dir():
         raise BadCall(f"--record {path}: there is no folder {path.parent}")
     read_records(path)

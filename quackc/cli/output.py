@@ -22,5 +22,14 @@ def echo_table(rows: Sequence[Sequence[object]], indent: str = "") -> None:
         click.echo(indent + "  ".join(str(cell).ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip())
 
 
+def has_spec(folder: Path, name: str) -> bool:
+    return (folder / f"{name}.yaml").is_file()
+
+
+def records_folder(name: str) -> Path:
+    """Where what a GPU finds out about a bundle goes by default: beside its spec, for the next build to take."""
+    return Path("specs") if has_spec(Path("specs"), name) else Path()
+
+
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"

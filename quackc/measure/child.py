@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, Protocol
 
 from quackc.measure.gpu import Gpu, find_gpu
-from quackc.measure.verdicts import Failure, Step
+from quackc.measure.verdicts import Failure, Step, Timed
 from quackc.model.errors import QuackcError
 from quackc.model.manifest import read_manifest
 
@@ -21,14 +21,14 @@ PR_SET_PDEATHSIG = 1
 class Checks(Protocol):
     gpu: Gpu
 
-    def prepare(self, variant: dict[str, Any]) -> None: ...
+    def prepare(self, job: Any, /) -> None: ...
 
-    def check(self, variant: dict[str, Any]) -> Iterator[Step | Failure]: ...
+    def check(self, job: Any, /) -> Iterator[Step | Failure | Timed]: ...
 
 
 @dataclass(frozen=True)
 class Done:
-    """The variant has been through every case."""
+    """The job has been through every step."""
 
 
 @dataclass(frozen=True)
@@ -51,7 +51,7 @@ def open_bundle(bundle: Path, quick: bool) -> Checks:
 
 
 def serve(parent: Connection, start: Callable[[], Checks]) -> None:
-    """Say which GPU this is, then check each variant that the parent sends, until it hangs up."""
+    """Say which GPU this is, then do each job that the parent sends, such as a variant to check, until it hangs up."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent stops its children itself
     ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, signal.SIGKILL)  # a hung orphan would hold the GPU for good
     os.dup2(2, 1)  # stdout is for the report
@@ -59,9 +59,9 @@ def serve(parent: Connection, start: Callable[[], Checks]) -> None:
         checks = start()
         parent.send(checks.gpu)
         while True:
-            variant = parent.recv()
-            checks.prepare(variant)
-            for event in checks.check(variant):
+            job = parent.recv()
+            checks.prepare(job)
+            for event in checks.check(job):
                 parent.send(event)
             parent.send(Done())
     except (EOFError, ConnectionError):

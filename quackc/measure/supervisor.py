@@ -10,7 +10,7 @@ from typing import Any
 
 from quackc.measure.child import Broken, Checks, Done, serve
 from quackc.measure.gpu import Gpu
-from quackc.measure.verdicts import Failure, Step, Verdict
+from quackc.measure.verdicts import Failure, Step, Timed, Verdict
 from quackc.model.errors import QuackcError
 
 SETUP_SECONDS = 300.0  # for starting torch or making an op's cases, neither of which is a variant's doing
@@ -19,36 +19,42 @@ EXIT_SECONDS = 10.0
 Variant = dict[str, Any]
 
 
-class _Child:
-    def __init__(self, start: Callable[[], Checks], queue: deque[Variant]) -> None:
+class Child:
+    """A process that does one job at a time on the GPU, and what it has told of the present one."""
+
+    def __init__(self, start: Callable[[], Checks]) -> None:
         context = multiprocessing.get_context("spawn")  # CUDA does not survive a fork
         self.pipe, far_end = context.Pipe()
         self.process = context.Process(target=serve, args=(far_end, start), daemon=True)
         self.process.start()
         far_end.close()
-        self.queue = queue  # variants of one op, which share their cases
         self.gpu: Gpu | None = None
-        self.variant: Variant | None = None
         self.steps: list[str] = []
         self.failures: list[Failure] = []
+        self.timings: dict[str, float] = {}
         self.deadline = time.monotonic() + SETUP_SECONDS
 
-    def give(self, variant: Variant) -> None:
-        self.variant, self.steps, self.failures = variant, [], []
+    def give(self, job: object) -> None:
+        self.steps, self.failures, self.timings = [], [], {}
         self.deadline = time.monotonic() + SETUP_SECONDS
-        self.pipe.send(variant)
+        self.pipe.send(job)
+
+    def seconds_left(self) -> float:
+        return max(self.deadline - time.monotonic(), 0)
 
     def receive(self, timeout: float) -> Gpu | Done | Broken | None:
         """Take in what has come, up to the first message that the supervisor must act on."""
         try:
             while self.pipe.poll():
-                message: Gpu | Done | Broken | Step | Failure = self.pipe.recv()
+                message: Gpu | Done | Broken | Step | Failure | Timed = self.pipe.recv()
                 if isinstance(message, Step):
                     if not self.steps:
                         self.deadline = time.monotonic() + timeout
                     self.steps.append(message.case)
                 elif isinstance(message, Failure):
                     self.failures.append(message)
+                elif isinstance(message, Timed):
+                    self.timings[message.case] = message.microseconds
                 else:
                     return message
         except (EOFError, ConnectionError):
@@ -58,6 +64,19 @@ class _Child:
         if time.monotonic() > self.deadline:
             return Broken(f"hung: no result within {timeout if self.steps else SETUP_SECONDS:g} s")
         return None
+
+    def stop(self, patience: float = 0) -> None:
+        self.pipe.close()
+        self.process.join(patience)
+        self.process.kill()
+        self.process.join(EXIT_SECONDS)
+
+
+class _Child(Child):
+    def __init__(self, start: Callable[[], Checks], queue: deque[Variant]) -> None:
+        super().__init__(start)
+        self.queue = queue  # variants of one op, which share their cases
+        self.variant: Variant | None = None
 
     def verdict(self, ending: Done | Broken) -> Verdict:
         if self.variant is None or self.gpu is None:  # it could not even start, and neither would another
@@ -69,12 +88,6 @@ class _Child:
             self.failures.append(Failure(self.steps[-1], ending.reason))
         failures = tuple(self.failures)
         return Verdict(self.variant, "failed" if failures else "passed", self.gpu, len(self.steps), failures)
-
-    def stop(self, patience: float = 0) -> None:
-        self.pipe.close()
-        self.process.join(patience)
-        self.process.kill()
-        self.process.join(EXIT_SECONDS)
 
 
 def check_all(
@@ -92,8 +105,7 @@ def check_all(
         while queues or children:
             while queues and len(children) < jobs:
                 children.append(_Child(start, queues.popleft()))
-            soonest = min(child.deadline for child in children)
-            wait([child.pipe for child in children], max(soonest - time.monotonic(), 0))
+            wait([child.pipe for child in children], min(child.seconds_left() for child in children))
             for child in list(children):
                 message = child.receive(timeout)
                 if message is None:
@@ -128,6 +140,7 @@ def _give_next(child: _Child, queues: deque[deque[Variant]]) -> Generator[Verdic
         child.queue = child.queue or queues.popleft()
         variant = child.queue.popleft()
         if child.gpu.runs(variant):
+            child.variant = variant
             child.give(variant)
             return True
         yield Verdict(variant, "skipped", child.gpu, reason=f"{variant['arch']} does not run on {child.gpu.name}")

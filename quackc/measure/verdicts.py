@@ -25,6 +25,12 @@ class Failure:
 
 
 @dataclass(frozen=True)
+class Timed:
+    case: str
+    microseconds: float
+
+
+@dataclass(frozen=True)
 class Verdict:
     variant: Mapping[str, Any]  # its entry in the manifest
     # A skipped variant is for another GPU. An unchecked one was not run, through no fault of its own.

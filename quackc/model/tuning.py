@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from quackc.model.errors import BadCall, QuackcError
@@ -66,27 +66,24 @@ def describe(winner: Winner) -> str:
     return " ".join(sizes)
 
 
-def present(winners: Sequence[Winner], owners: Mapping[str, str]) -> tuple[list[Winner], list[str]]:
-    """The entries whose variant is among these, given each one's op by id; and a warning if others are not."""
+def present(winners: Sequence[Winner], owners: Mapping[str, str]) -> tuple[list[Winner], list[Winner]]:
+    """The entries whose variant is among these, given each one's op by id; and the entries whose variant is gone."""
     kept = [winner for winner in winners if owners.get(winner["variant"]) == winner["op"]]
-    gone = [winner for winner in winners if owners.get(winner["variant"]) != winner["op"]]
-    return kept, _warnings(gone, "dropped, because the bundle lacks the variant")
+    return kept, [winner for winner in winners if owners.get(winner["variant"]) != winner["op"]]
 
 
-def stale(winners: Sequence[Winner], variants: Sequence[Mapping[str, Any]]) -> tuple[list[Winner], list[str]]:
-    """The entries whose variant has been compiled into another cubin since it was timed; and a warning if any has."""
+def stale(winners: Sequence[Winner], variants: Sequence[Mapping[str, Any]]) -> list[Winner]:
+    """The entries whose variant has been compiled into another cubin since it was timed."""
     hashes = {variant["id"]: variant["sha256"][:HASH_DIGITS] for variant in variants}
-    found = [winner for winner in winners if hashes.get(winner["variant"]) not in (None, winner["sha256"])]
-    return found, _warnings(found, "stale, because the cubin has changed since it was timed")
+    return [winner for winner in winners if hashes.get(winner["variant"]) not in (None, winner["sha256"])]
 
 
-def _warnings(winners: Sequence[Winner], verdict: str) -> list[str]:
-    if not winners:
-        return []
-    names = sorted({winner["variant"] for winner in winners})
-    count = "1 tuning entry is" if len(winners) == 1 else f"{len(winners):,} tuning entries are"
-    others = f" and {len(names) - 1} more" if len(names) > 1 else ""
-    return [f"{count} {verdict}: {names[0]}{others}. Run `quackc tune`."]
+def warnings_about(gone: Sequence[Winner], changed: Sequence[Winner] = ()) -> Iterator[str]:
+    verdicts = "dropped, because the bundle lacks the variant", "stale, because the cubin has changed"
+    for winners, verdict in zip((gone, changed), verdicts, strict=True):
+        if names := sorted({winner["variant"] for winner in winners}):
+            count = "1 tuning entry is" if len(winners) == 1 else f"{len(winners):,} tuning entries are"
+            yield f"{count} {verdict}: {names[0]}{f' and {len(names) - 1} more' if len(names) > 1 else ''}."
 
 
 def _is_sound(winner: Any) -> bool:

@@ -35,14 +35,14 @@ class Host:
                 self._winners[winner["op"]].append(winner)
             self.op_table = tables.op_table(manifest["least_driver"], self._ops)
 
-    def use_table(self, winners: Sequence[Winner]) -> list[str]:
-        """In place of the bundle's own, before any call. Returns warnings."""
+    def use_table(self, winners: Sequence[Winner]) -> list[Winner]:
+        """In place of the bundle's own, before any call. Returns the entries that were dropped."""
         owners = {variant["id"]: op for op, variants in self._variants.items() for variant in variants}
-        kept, warnings = present(winners, owners)
+        kept, gone = present(winners, owners)
         self._winners = {op: [] for op in self._variants}
         for winner in kept:
             self._winners[winner["op"]].append(winner)
-        return warnings
+        return gone
 
     def variant_table(self, op: int) -> bytes:
         op_id = self._ops[op]["id"]

@@ -8,7 +8,7 @@ from typing import Any
 
 from quackc.model.errors import QuackcError
 from quackc.model.manifest import Manifest, read_manifest
-from quackc.model.tuning import read_table
+from quackc.model.tuning import read_table, warnings_about
 from quackc.runtime import _launcher
 from quackc.runtime.explanation import Explanation, explanation
 from quackc.runtime.host import Host
@@ -30,7 +30,7 @@ class Library:
     ) -> None:
         self._folder = os.path.realpath(path)  # cubins are read later, perhaps after a chdir
         host = Host(_read_uncollected(path), self._folder, batch_invariant)
-        for warning in host.use_table(read_table(tuning)) if tuning is not None else ():
+        for warning in warnings_about(host.use_table(read_table(tuning))) if tuning is not None else ():
             warnings.warn(f"{tuning}: {warning}", stacklevel=3)
         self._launcher = _launcher.open(host.op_table, host, driver, debug)
         self._choosers = _launcher.functions(self._launcher, False)
@@ -42,7 +42,7 @@ class Library:
         _launcher.preload(self._launcher)
 
     def explain(self, function: str, /, *args: Any, **kwargs: Any) -> Explanation:
-        """The variant that a call would get, the reason and the candidates. Nothing is loaded, allocated or launched."""
+        """Which variant a call would get, and why. Nothing is loaded, allocated or launched."""
         if function not in self._choosers:
             raise QuackcError(self._lacks(function))
         return explanation(self._choosers[function](*args, **kwargs), forced=kwargs.get("variant") is not None)
@@ -50,12 +50,9 @@ class Library:
     def explain_sizes(
         self, op: str, sizes: Mapping[str, int], *, gpu: str, sm_count: int, capability: tuple[int, int]
     ) -> Explanation:
-        """The same for dense, aligned tensors on the GPU described, which need not be here. `sizes` may hold scalars."""
+        """The same for dense, aligned tensors on a GPU that need not be here. `sizes` may hold scalars too."""
         major, minor = capability
         return explanation(_launcher.suppose(self._launcher, op, dict(sizes), gpu, major * 10 + minor, sm_count))
-
-    def _choose(self, function: str, /, *args: Any, **kwargs: Any) -> str:
-        return str(self.explain(function, *args, **kwargs).variant)
 
     def _lacks(self, function: str) -> str:
         return f"the bundle {self._folder} has no function {function!r}. It has: {', '.join(self._choosers)}."

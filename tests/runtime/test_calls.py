@@ -199,7 +199,7 @@ def test_more_tensor_types_than_the_cache_holds(dense):
 
 def test_choosing_neither_loads_nor_allocates(dense, driver):
     x, w = Tensor(8, 64), Tensor(32, 64)
-    chosen = dense._choose("linear", x, w)
+    chosen = dense.explain("linear", x, w).variant
     assert (driver.loads, driver.launch_count, tensors.allocated) == (0, 0, [])
     dense.linear(x, w)
     assert driver.last.kernel == chosen

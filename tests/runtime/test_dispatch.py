@@ -77,7 +77,7 @@ def test_the_first_op_that_fits_serves_by_its_cheapest_variant(toy, driver, seed
         offered = {"bias": Tensor(n, device=device), "mode": rng.choice(["a", "b", "c", True, False])}
         keywords = {name: value for name, value in offered.items() if rng.random() < 0.4}
         try:
-            chosen = lib._choose("run", x, **keywords)
+            chosen = lib.explain("run", x, **keywords).variant
         except QuackcError:
             chosen = None
         assert chosen == expected_choice(ops, variants, x, keywords)
@@ -88,7 +88,7 @@ def test_the_first_op_that_fits_serves_by_its_cheapest_variant(toy, driver, seed
 def test_choices_stay_right_when_there_are_more_than_are_remembered(toy):
     lib = toy([op()], [variant(f"r{rest}", cost=f"m % 3 != {rest}") for rest in range(3)])
     rows = [*range(1, 3000)] * 2
-    assert [lib._choose("run", Tensor(m, 8)) for m in rows] == [f"r{m % 3}" for m in rows]
+    assert [lib.explain("run", Tensor(m, 8)).variant for m in rows] == [f"r{m % 3}" for m in rows]
 
 
 def addresses(tensor):
@@ -105,7 +105,7 @@ def accepts(toy):
 
     def accepts(x, out):
         try:
-            return bool(lib._choose("run", x, out=out))
+            return bool(lib.explain("run", x, out=out).variant)
         except QuackcError as error:
             assert "overlaps" in str(error)
             return False

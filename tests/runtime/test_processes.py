@@ -94,6 +94,6 @@ def test_every_rank_chooses_alike_whatever_it_called_before(run):
     program = """
         lib = quackc.load("bundle")
         rows = {str(2**power + odd) for power in range(15) for odd in (0, 1)}
-        print(sorted((m, lib._choose("linear", Tensor(int(m), 4096), Tensor(4096, 4096))) for m in rows))
+        print(sorted((m, lib.explain("linear", Tensor(int(m), 4096), Tensor(4096, 4096)).variant) for m in rows))
     """
     assert len({run(program, PYTHONHASHSEED=str(rank)) for rank in range(8)}) == 1

@@ -97,12 +97,12 @@ def test_a_function_that_the_bundle_lacks(dense, refused):
     with pytest.raises(AttributeError, match=r"no function 'rmsnorm'\. It has: linear, gemm"):
         dense.rmsnorm()
     with refused("no function 'rmsnorm'"):
-        dense._choose("rmsnorm")
+        dense.explain("rmsnorm")
 
 
 def test_a_named_variant_must_belong_to_the_op_and_keep_its_rules(dense, driver, refused):
     x, w = Tensor(8, 64), Tensor(32, 64)
-    fast, general = dense._choose("linear", x, w), dense._choose("linear", x, Tensor(33, 64))
+    fast, general = dense.explain("linear", x, w).variant, dense.explain("linear", x, Tensor(33, 64)).variant
     dense.linear(x, w, variant=general)
     assert driver.last.kernel == general != fast
     with refused("no variant of an op that fits"):

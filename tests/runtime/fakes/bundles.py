@@ -23,9 +23,16 @@ def op(id="copy", tensors=(X, OUT), folded_axis=None, **fields):
     return Op(id, "toy", {}, (function,), tuple(tensors), **fields)
 
 
-def variant(id="kernel", op="copy", cost="0", arch="sm_90a", **fields):
+def variant(id="kernel", op="copy", cost="0", arch="sm_90a", batch_invariant=True, **fields):
     recipe = replace(Recipe((), ("1", "1", "1"), 128, 1, 0, False), **fields)
-    return {"id": id, "op": op, "arch": arch, "recipe": asdict(recipe), "cost": cost}
+    return {
+        "id": id,
+        "op": op,
+        "arch": arch,
+        "recipe": asdict(recipe),
+        "cost": cost,
+        "batch_invariant": batch_invariant,
+    }
 
 
 def cubin_of(entry):
@@ -58,7 +65,7 @@ def _gemm_manifest(kernels):
         planned = load_spec(path, FAMILIES).variants
     # The general kernel comes last whatever the family's cost model says, so that tests know which one they get.
     costs = {v.id: f"{v.cost} + {2**60}" if v.schedule["schedule"] == "general" else v.cost for v in planned}
-    entries = [variant(v.id, v.op.id, costs[v.id], v.target.name, **vars(v.recipe)) for v in planned]
+    entries = [variant(v.id, v.op.id, costs[v.id], v.target.name, v.batch_invariant, **vars(v.recipe)) for v in planned]
     return json.dumps(manifest({v.op.id: v.op for v in planned}.values(), entries))
 
 

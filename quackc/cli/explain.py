@@ -1,0 +1,123 @@
+"""`quackc explain`."""
+
+import re
+import warnings
+from collections.abc import Sequence
+from fnmatch import fnmatchcase
+from pathlib import Path
+
+import click
+
+from quackc.cli.output import echo_json, echo_table, json_option
+from quackc.model.errors import BadCall, QuackcError
+from quackc.model.manifest import Manifest, read_manifest
+from quackc.model.targets import TARGETS
+from quackc.model.tuning import Winner, describe, present, read_table, stale, warnings_about
+from quackc.runtime import Library
+from quackc.tune.points import DEFAULT_OP
+
+USUAL_SM_COUNT = 132  # of an H100 SXM
+
+
+@click.command()
+@click.argument("bundle", type=click.Path(path_type=Path))
+@click.option("--op", "pattern", metavar="GLOB", help=f"The op.  [default: {DEFAULT_OP}, or the only one]")
+@click.option("--shape", metavar="MxNxK", help="The call's sizes; or by name, as in m=16,n=4096,k=4096,l=8.")
+@click.option("--gpu", metavar="NAME", help="The GPU's name, or a part of one in the table.  [default: the table's]")
+@click.option(
+    "--sm-count",
+    metavar="N",
+    type=click.IntRange(1, 10**6),
+    help=f"Its multiprocessors.  [default: as in the table, or {USUAL_SM_COUNT}]",
+)
+@click.option("--tuning", metavar="FILE", type=click.Path(path_type=Path), help="A table in place of the bundle's.")
+@click.option("--batch-invariant", is_flag=True, help="As if loaded with batch_invariant=True.")
+@click.option("--constant-weights", is_flag=True, help="As if called with constant_weights=True.")
+@json_option
+def explain(
+    bundle: Path,
+    pattern: str | None,
+    shape: str | None,
+    gpu: str | None,
+    sm_count: int | None,
+    tuning: Path | None,
+    batch_invariant: bool,
+    constant_weights: bool,
+    as_json: bool,
+) -> None:
+    """Say which variant of BUNDLE a call gets, and why. Without --shape, list the tuning table. Needs no GPU."""
+    manifest = read_manifest(bundle)
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # told below, with the stale entries
+        library = Library(bundle, tuning=tuning, batch_invariant=batch_invariant)
+    table = read_table(tuning) if tuning else manifest.get("tuning", [])
+    winners, gone = present(table, {variant["id"]: variant["op"] for variant in manifest["variants"]})
+    changed = stale(winners, manifest["variants"])
+    for warning in warnings_about(gone, changed):
+        click.echo(f"{warning} Run `quackc tune`.", err=True)
+    if shape is None:
+        _list([winner for winner in winners if fnmatchcase(winner["op"], pattern or "*")], changed, as_json)
+        return
+
+    op, sizes = _find_op(manifest, pattern), _parse_sizes(shape) | ({"constant_weights": 1} if constant_weights else {})
+    name, count = _find_gpu(winners, gpu, sm_count)
+    arch = next(variant["arch"] for variant in manifest["variants"] if variant["op"] == op)
+    if arch not in TARGETS:
+        raise QuackcError(f"The bundle's arch {arch} is unknown to this quackc. Upgrade quackc.")
+    try:
+        found = library.explain_sizes(op, sizes, gpu=name, sm_count=count, capability=TARGETS[arch].capability)
+    except QuackcError as refusal:
+        raise BadCall(f"--shape {shape}: {refusal}") from None
+    if as_json:
+        choice = found._asdict() | {"candidates": [candidate._asdict() for candidate in found.candidates]}
+        echo_json({"op": op, "sizes": sizes, "gpu": name, "sm_count": count, **choice})
+    else:
+        click.echo(f"{op} at {shape} on {name} with {count} SMs\n{found}")
+    if found.variant is None:
+        raise SystemExit(1)
+
+
+def _list(winners: Sequence[Winner], changed: Sequence[Winner], as_json: bool) -> None:
+    stale_ids = set(map(id, changed))
+    entries: list[Winner] = [winner | {"stale": id(winner) in stale_ids} for winner in winners]
+    if as_json:
+        echo_json({"entries": entries})
+        return
+    if not entries:
+        click.echo("There are no tuning entries, so the cost model chooses. --shape shows what.")
+    sections: dict[str, list[list[str]]] = {}
+    for entry in entries:
+        notes = ", ".join(note for note in ("batch_invariant", "stale") if entry.get(note))
+        row = [describe(entry), entry["variant"].removeprefix(f"{entry['op']}_"), notes]
+        sections.setdefault(f"{entry['op']} on {entry['gpu']} with {entry['sm_count']} SMs", []).append(row)
+    for title, rows in sections.items():
+        click.echo(title)
+        echo_table(rows, indent="  ")
+
+
+def _find_op(manifest: Manifest, pattern: str | None) -> str:
+    ops: list[str] = [op["id"] for op in manifest["ops"]]
+    found = [op for op in ops if fnmatchcase(op, pattern or (DEFAULT_OP if DEFAULT_OP in ops else "*"))]
+    if len(found) != 1:
+        raise BadCall(f"--op must match exactly one of: {', '.join(found or ops)}")
+    return found[0]
+
+
+def _parse_sizes(shape: str) -> dict[str, int]:
+    if found := re.fullmatch("x".join([r"([0-9]{1,18})"] * 3), shape.lower()):
+        return dict(zip("mnk", map(int, found.groups()), strict=True))
+    pairs = [re.fullmatch(r" *(\w+) *= *([0-9]{1,18}) *", part, re.ASCII) for part in shape.split(",")]
+    if not all(pairs):
+        raise BadCall(f"--shape {shape}: write MxNxK, such as 16x4096x4096, or names, such as m=16,n=4096,k=4096,l=8")
+    return {pair[1]: int(pair[2]) for pair in pairs if pair}
+
+
+def _find_gpu(winners: Sequence[Winner], name: str | None, sm_count: int | None) -> tuple[str, int]:
+    known = sorted({(winner["gpu"], winner["sm_count"]) for winner in winners})
+    found = [gpu for gpu in known if gpu[0] == name] or [gpu for gpu in known if (name or "").lower() in gpu[0].lower()]
+    found = [gpu for gpu in found if gpu[1] == sm_count] or found
+    if len(found) > 1:
+        offer = "; ".join(f"{gpu} with {count} SMs" for gpu, count in found)
+        raise BadCall(f"The table has several GPUs. Give --gpu, and if need be --sm-count, for one of: {offer}")
+    gpu, count = found[0] if found else (name or "an untuned GPU", USUAL_SM_COUNT)
+    return gpu, sm_count or count

@@ -1,0 +1,153 @@
+"""`quackc tune`."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import click
+
+from quackc.cli.output import counted, echo_json, echo_table, json_option, records_folder
+from quackc.model.errors import BadCall
+from quackc.model.manifest import read_manifest
+from quackc.model.tuning import table_name
+from quackc.tune import Report, Result, tuner
+from quackc.tune.log import Trial
+from quackc.tune.points import M_POINTS, file_points, matching_ops, model_points, shape_points
+
+_FILE = click.Path(path_type=Path, dir_okay=False)
+_SECONDS = click.FloatRange(min=0, max=10**6, min_open=True)
+
+
+@click.command()
+@click.argument("bundle", type=click.Path(path_type=Path))
+@click.option("--model", "models", metavar="CONFIG", multiple=True, help="A Hugging Face config.json, or its folder.")
+@click.option(
+    "--tp", "tps", metavar="N", type=click.IntRange(min=1), multiple=True, help="Tensor-parallel size.  [default: 1]"
+)
+@click.option(
+    "--shapes",
+    "files",
+    metavar="FILE",
+    type=click.Path(path_type=Path, dir_okay=False, exists=True),
+    multiple=True,
+    help="Shapes, one a line.",
+)
+@click.option("--shape", "shapes", metavar="[Mx]NxK", multiple=True, help="One shape; without M, at every M.")
+@click.option("--m", "rows", metavar="M,M,...", help="The M to tune at.  [default: 16 from 1 to 8192]")
+@click.option("--op", "patterns", metavar="GLOB", multiple=True, help="Tune only the ops that match.")
+@click.option("--top", metavar="K", default="8", help="Candidates a point: a count, or a fraction.  [default: 8]")
+@click.option("--budget", metavar="SECONDS", type=_SECONDS, help="Start no race after this long.")
+@click.option("--timeout", metavar="SECONDS", type=_SECONDS, default=20, help="For one race.  [default: 20]")
+@click.option("--constant-weights/--no-constant-weights", default=True, help="How calls are made.  [default: with]")
+@click.option(
+    "--table",
+    metavar="FILE",
+    type=_FILE,
+    help="The table to merge the winners into.  [default: NAME.tuning.json, in specs/ if NAME.yaml is there]",
+)
+@click.option("--log", metavar="FILE", type=_FILE, help="The trial log.  [default: BUNDLE.trials.jsonl]")
+@click.option("--trials", "shows_trials", is_flag=True, help="Print each timing as it is made.")
+@json_option
+def tune(
+    bundle: Path,
+    models: Sequence[str],
+    tps: Sequence[int],
+    files: Sequence[Path],
+    shapes: Sequence[str],
+    rows: str | None,
+    patterns: Sequence[str],
+    top: str,
+    table: Path | None,
+    shows_trials: bool,
+    as_json: bool,
+    **options: Any,
+) -> None:
+    """Race the variants of BUNDLE at each shape, and merge the winners into a table. Needs torch and a GPU.
+
+    Entries of the table that have gone stale are tuned again too.
+    """
+    if tps and not models:
+        raise BadCall("--tp cuts up a model. Give --model too.")
+    manifest, m = read_manifest(bundle), M_POINTS if rows is None else _parse_rows(rows)
+    ops = matching_ops(manifest, patterns)
+    layers = [point for model in models for tp in tps or [1] for point in model_points(manifest, model, tp, m)]
+    points = [point for point in layers if point.op in ops]
+    if layers and not points:
+        raise BadCall(f"--op matches none of the models' ops: {', '.join(dict.fromkeys(point.op for point in layers))}")
+    points += [point for path in files for point in file_points(manifest, path, patterns, m)]
+    points += [point for shape in shapes for point in shape_points(manifest, shape, patterns, m)]
+
+    def watch(event: str | Trial) -> None:
+        if isinstance(event, str):
+            click.echo(event, err=True)
+        elif shows_trials:
+            sizes = " ".join(f"{axis}={size}" for axis, size in event["sizes"].items())
+            click.echo(f"  {sizes}  {event['stage']:5} {event['us']:10.2f} us  {event['variant']}", err=True)
+
+    table = table or records_folder(manifest["name"]) / table_name(manifest["name"])
+    report = tuner.tune(bundle, points, table, ops=patterns, top=_parse_top(top), watch=watch, **options)
+    (_print_json if as_json else _print_report)(report)
+    if report.results:
+        click.echo(f"The winners are in {table}, and the trials in {report.log}.", err=True)
+    if report.faults or report.failed:
+        raise SystemExit(1)
+
+
+def _parse_rows(text: str) -> list[int]:
+    if not re.fullmatch(r" *[1-9][0-9]{0,8}( *, *[1-9][0-9]{0,8})* *", text):
+        raise BadCall(f"--m {text}: give positive numbers with commas between them, such as 1,16,256")
+    return sorted(set(map(int, text.split(","))))
+
+
+def _parse_top(text: str) -> float:
+    try:
+        return int(text) if text.isdecimal() else float(text)
+    except ValueError:
+        raise BadCall(f"--top {text}: give a count such as 8, or a fraction such as 0.25") from None
+
+
+def _print_report(report: Report) -> None:
+    for op in dict.fromkeys(point.op for point in report.results):
+        click.echo(op)
+        rows = [_row(result) for result in report.results.values() if result.point.op == op]
+        echo_table([["sizes", "us", "over cost model", "batch-invariant us", "winner"], *rows], indent="  ")
+    for variant, fault in report.faults.items():
+        click.echo(f"FAILED {variant}, {fault}")
+    for reason, count in Counter(report.failed.values()).items():
+        first = next(point for point, own in report.failed.items() if own == reason)
+        click.echo(f"NOT TUNED {first}{f' and {count - 1} more' if count > 1 else ''}: {reason}")
+    left = f"; the budget left {len(report.unfinished):,}, which the same command resumes" if report.unfinished else ""
+    click.echo(
+        f"{counted(len(report.results), 'point')} tuned in {counted(report.races, 'race')} on {report.gpu.name}{left}"
+    )
+
+
+def _row(result: Result) -> list[str]:
+    return [
+        str(result.point).partition(" ")[2],
+        f"{result.us:.1f}",
+        f"{result.gain:.3f}" if result.gain else "",
+        f"{result.invariant_us:.1f}" if result.invariant_us else "",
+        result.variant.removeprefix(f"{result.point.op}_"),
+    ]
+
+
+def _print_json(report: Report) -> None:
+    echo_json(
+        {
+            "gpu": report.gpu.name,
+            "sm_count": report.gpu.processors,
+            "table": str(report.table),
+            "log": str(report.log),
+            "races": report.races,
+            "results": [
+                {"op": point.op, "sizes": point.sizes, **{k: v for k, v in vars(result).items() if k != "point"}}
+                for point, result in report.results.items()
+            ],
+            "unfinished": [{"op": point.op, "sizes": point.sizes} for point in report.unfinished],
+            "failed": [{"op": point.op, "sizes": point.sizes, "reason": why} for point, why in report.failed.items()],
+            "faults": report.faults,
+        }
+    )

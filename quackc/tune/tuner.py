@@ -1,0 +1,219 @@
+"""One run of the tuner, from points to a table."""
+
+import math
+import os
+import pickle
+import warnings
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import closing
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+from time import monotonic
+
+from quackc.measure.child import Broken
+from quackc.measure.gpu import Gpu
+from quackc.measure.verdicts import Failure
+from quackc.model.errors import BadCall, QuackcError
+from quackc.model.manifest import Manifest, read_manifest
+from quackc.model.tuning import (
+    HASH_DIGITS,
+    LARGEST_SIZE,
+    Winner,
+    present,
+    read_table,
+    stale,
+    warnings_about,
+    write_table,
+)
+from quackc.runtime import Library
+from quackc.tune.log import Trial, TrialLog
+from quackc.tune.merging import merged
+from quackc.tune.points import Point, matching_ops, points_behind, tunable_ops
+from quackc.tune.search import Cost, Prune, Race, Result, Search
+from quackc.tune.track import Order, Timer, Track, open_referee
+
+Watcher = Callable[[str | Trial], object]  # hears of progress and warnings in words, and of each new trial
+
+
+@dataclass
+class Report:
+    gpu: Gpu
+    table: Path
+    log: Path
+    results: dict[Point, Result] = field(default_factory=dict)
+    unfinished: list[Point] = field(default_factory=list)  # the budget ran out first
+    failed: dict[Point, str] = field(default_factory=dict)
+    faults: dict[str, str] = field(default_factory=dict)  # by variant, from this run and from the log
+    races: int = 0  # of this run
+
+
+def tune(
+    bundle: str | os.PathLike[str],
+    points: Iterable[Point],
+    table: str | os.PathLike[str],
+    *,
+    log: str | os.PathLike[str] | None = None,
+    ops: Sequence[str] = (),
+    top: float = 8,
+    budget: float | None = None,
+    timeout: float = 20,
+    constant_weights: bool = True,
+    prune: Prune | None = None,
+    cost: Cost | None = None,
+    timer: Timer | None = None,
+    watch: Watcher = lambda event: None,
+) -> Report:
+    """Tune at these points, and again wherever the table is stale in the ops that match `ops`; see docs/tuning.md."""
+    deadline = monotonic() + (math.inf if budget is None else budget)
+    manifest, bundle, table = read_manifest(bundle), Path(bundle).resolve(), Path(table)
+    log = Path(log) if log else bundle.with_name(f"{bundle.name}.trials.jsonl")
+    points, retuned_ops = list(points), matching_ops(manifest, ops)
+    _check_request(manifest, points, top, timer, table, log)
+    winners = read_table(table) if table.exists() else []
+    if not points and not winners:
+        raise BadCall("There is nothing to tune. Give a model or some shapes.")
+    variants = {variant["id"]: variant for variant in manifest["variants"]}
+    hashes = {name: variant["sha256"][:HASH_DIGITS] for name, variant in variants.items()}
+
+    with closing(Track(partial(open_referee, bundle, constant_weights, timer), timeout)) as track:
+        gpu = track.gpu()
+        winners, outdated = _review(winners, manifest, gpu, retuned_ops, watch)
+        points = list(dict.fromkeys([*points, *(point for winner in outdated for point in points_behind(winner))]))
+        conditions = {"gpu": gpu.name, "sm_count": gpu.processors, "constant_weights": constant_weights}
+        timer_name = getattr(timer, "__qualname__", type(timer).__qualname__) if timer else None
+        trials = TrialLog(log, conditions | {"timer": timer_name}, hashes)
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # the review has told of entries that are gone
+            library = Library(bundle, tuning=table if table.exists() else None)
+        report = Report(gpu, table, log, unfinished=list(points), faults=trials.faults)
+        run = _Run(
+            report, library, constant_weights, Search(variants, trials, top, prune, cost), track, deadline, watch
+        )
+
+        def save() -> None:
+            results = [result for result in report.results.values() if result.variant not in trials.faults]
+            entries = merged(winners, points, results, gpu, hashes)
+            sound = [entry for entry in entries if not (_is_for(entry, gpu) and entry["variant"] in trials.faults)]
+            if sound or table.exists():
+                write_table(table, sound)
+
+        try:
+            run.settle_all(points, save)
+        finally:  # an interrupted run keeps what it has found
+            save()
+    return report
+
+
+@dataclass(frozen=True)
+class _Run:
+    report: Report
+    library: Library
+    constant_weights: bool
+    search: Search
+    track: Track
+    deadline: float
+    watch: Watcher
+
+    def settle_all(self, points: Sequence[Point], save: Callable[[], None]) -> None:
+        """Points that have the same weights go together."""
+        groups: dict[object, list[Point]] = defaultdict(list)
+        for point in points:
+            groups[point.exact].append(point)
+        for number, group in enumerate(groups.values(), 1):
+            self.watch(f"[{number}/{len(groups)}] {' '.join(f'{axis}={size}' for axis, size in group[0].exact)}")
+            self._settle_group(group)
+            save()
+        # A variant that has won at one point may have failed at a later one.
+        while spoilt := [
+            result.point
+            for result in self.report.results.values()
+            if self.report.faults.keys() & {result.variant, result.invariant_variant}
+        ]:
+            for point in spoilt:
+                del self.report.results[point]
+                self.report.unfinished.append(point)
+            self.settle_all(spoilt, save)
+
+    def _settle_group(self, group: Sequence[Point]) -> None:
+        largest, trouble = max(point.size for point in group), None
+        for point in group:
+            # Operands that could not be made for one point cannot be made for the next.
+            outcome = trouble or self._settle(point, largest)
+            if isinstance(outcome, Race):
+                continue
+            self.report.unfinished.remove(point)
+            if isinstance(outcome, Result):
+                self.report.results[point] = outcome
+            elif isinstance(outcome, Broken):
+                self.report.failed[point], trouble = f"its operands could not be made: {outcome.reason}", outcome
+            else:
+                self.report.failed[point] = outcome
+
+    def _settle(self, point: Point, largest: int) -> Result | Race | Broken | str:
+        """The result; or the race that there was no time for; or why there can be no result."""
+        gpu, sizes = self.report.gpu, point.sizes | {"constant_weights": self.constant_weights}
+        try:
+            explained = self.library.explain_sizes(
+                point.op, sizes, gpu=gpu.name, sm_count=gpu.processors, capability=gpu.capability
+            )
+        except QuackcError as refusal:
+            return str(refusal)
+        field = self.search.field(point, explained.candidates)
+        while isinstance(step := self.search.step(point, field), Race) and monotonic() < self.deadline:
+            outcome = self.track.run(Order(step, largest))
+            self.report.races += 1
+            if isinstance(outcome, Broken):
+                return outcome
+            if isinstance(outcome, Failure):
+                self.watch(f"FAILED {outcome}")
+                self.search.log.append(point, step.stage, {outcome.case: {"fault": outcome.fault}})
+                continue
+            for trial in self.search.log.append(
+                point, step.stage, {v: {"us": round(us, 3)} for v, us in outcome.items()}
+            ):
+                self.watch(trial)
+        return step or f"no variant that may race serves it on {gpu.name}"
+
+
+def _check_request(manifest: Manifest, points: Sequence[Point], top: float, timer: Timer | None, *files: Path) -> None:
+    """All that can be refused before the GPU's time is spent."""
+    ops = tunable_ops(manifest)
+    axes = {op["id"]: (op.get("exact_axes"), op.get("ranged_axis")) for op in manifest["ops"] if op["id"] in ops}
+    for point in points:
+        if point.op not in axes:
+            raise BadCall(f"The bundle has no dense op {point.op}. It has: {', '.join(ops)}.")
+        if axes[point.op] != ([axis for axis, _ in point.exact], point.axis):
+            raise BadCall(
+                f"The op's tuning axes are not those of {point}. If the bundle is an old one, build it again."
+            )
+        if not all(type(size) is int and 0 < size <= LARGEST_SIZE for size in point.sizes.values()):
+            raise BadCall(f"{point}: sizes must be positive integers below 2^31")
+    if not (top >= 1 if isinstance(top, int) else 0 < top <= 1):
+        raise BadCall(f"top is {top}, and must be a count from 1, or a fraction above 0 and up to 1.0")
+    for path in files:
+        if not (path.parent.is_dir() and os.access(path.parent, os.W_OK)):
+            raise BadCall(f"{path} cannot be written: {path.parent} is not a folder that can be written to")
+    try:
+        pickle.dumps(timer)
+    except (pickle.PicklingError, AttributeError, TypeError):
+        raise BadCall("timer runs in a child process, so it must be a function at the top level of a module") from None
+
+
+def _review(
+    winners: Sequence[Winner], manifest: Manifest, gpu: Gpu, ops: Sequence[str], watch: Watcher
+) -> tuple[list[Winner], list[Winner]]:
+    """The entries to keep, and those to measure again. Entries for other GPUs and other ops are left alone."""
+    ours = [winner for winner in winners if _is_for(winner, gpu) and winner["op"] in ops]
+    others = [winner for winner in winners if not (_is_for(winner, gpu) and winner["op"] in ops)]
+    owners = {variant["id"]: variant["op"] for variant in manifest["variants"]}
+    kept, gone = present(ours, owners)
+    changed = stale(kept, manifest["variants"])
+    for warning in warnings_about(gone, changed):
+        watch(f"{warning} Tuning there again.")
+    return others + kept, gone + changed
+
+
+def _is_for(winner: Winner, gpu: Gpu) -> bool:
+    return (winner["gpu"], winner["sm_count"]) == (gpu.name, gpu.processors)

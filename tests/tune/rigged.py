@@ -1,0 +1,102 @@
+"""A bundle that the real launcher ranks, and a referee that runs it on the CPU at prices that the test has set."""
+
+import os
+import signal
+import time
+
+from quackc.model.manifest import read_manifest
+from quackc.model.signature import Rule
+from quackc.tune.referee import Referee
+from tests.measure import standin
+from tests.runtime.fakes import bundles
+
+PLAIN = "gemm_bf16_kkn_none"
+# For each kind of variant: its cost formula, and the microseconds that it really takes at an M.
+KINDS = {
+    "narrow": ("100000", lambda m: 10 + m),
+    "wide": ("200000", lambda m: 40),
+    "split": ("300000", lambda m: 9.5 + 1.1 * m),  # not batch-invariant
+    "general": ("900000", lambda m: 90),
+}
+# The cheapest of all by the cost model and by the clock, so that only their faults keep them from winning.
+FAULTY = ("50000", lambda m: 1)
+
+
+def write_bundle(folder, kinds=tuple(KINDS), ops=None, recompiled=()):
+    ops = ops or [standin.make_op()]
+    variants = [
+        bundles.variant(
+            f"{op.id}__{kind}",
+            op.id,
+            KINDS.get(kind, FAULTY)[0],
+            batch_invariant=kind != "split",
+            rules=(Rule("1" if kind == "general" else "alignment(a) == 16", "a is not aligned"),),
+        )
+        for op in ops
+        for kind in kinds
+    ]
+    manifest = bundles.manifest(ops, variants)
+    for entry in manifest["variants"]:
+        entry["sha256"] = entry["sha256"][:: -1 if entry["id"].partition("__")[2] in recompiled else 1]
+    return bundles.write(folder, manifest)
+
+
+class Library(standin.Library):
+    """It is its own clock."""
+
+    now = 0
+
+    def linear(self, x, w, variant, constant_weights, **keywords):
+        kind = variant.partition("__")[2]
+        self.last = kind, len(x)
+        if kind == "hang":
+            time.sleep(600)
+        if kind == "fails_late" and len(x) > 8:
+            raise RuntimeError("CUDA error: an illegal memory access was encountered")
+        return super().linear(x, w, variant, **keywords)
+
+    def chain(self, call, length):
+        call(length - 1)
+        kind, m = self.last
+        if kind == "dies_in_a_race":
+            os.kill(os.getpid(), signal.SIGKILL)
+        return lambda: setattr(self, "now", self.now + length * KINDS.get(kind, FAULTY)[1](m))
+
+    def mark(self):
+        return self.now
+
+    def microseconds(self, start, end):
+        return end - start
+
+
+def open_referee(bundle, constant_weights, timer):
+    global library
+    manifest = read_manifest(bundle)
+    library = Library(manifest)
+    referee = Referee(library, manifest, standin.GPU, constant_weights, timer)
+    referee.clock, referee.rotation_bytes = library, 10_000
+    return referee
+
+
+def longest_name_wins(call):
+    call()
+    return 100 / len(library.last[0])
+
+
+class Track:
+    """Stands for the child process, where a test needs none: starting one takes seconds."""
+
+    def __init__(self, start, timeout):
+        self.referee = start()
+
+    def gpu(self):
+        return self.referee.gpu
+
+    def run(self, order):
+        self.referee.prepare(order)
+        events = list(self.referee.check(order))
+        faults = [event for event in events if hasattr(event, "fault")]
+        return faults[0] if faults else {e.case: e.microseconds for e in events if hasattr(e, "microseconds")}
+
+    def close(self):
+        pass
