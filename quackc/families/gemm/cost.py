@@ -1,11 +1,142 @@
-"""A formula for the nanoseconds that a plan takes, by which an untuned call picks its variant."""
+"""A formula for the nanoseconds that a plan takes, by which a call in no tuning table picks its variant.
 
+A call takes about as long as the slowest of four things: its busiest SM, the card's power budget, L2, and DRAM.
+"""
+
+from typing import NamedTuple
+
+from quackc.families.gemm.expression import ACTIVATIONS, GATED
 from quackc.families.gemm.plan import Plan
 
+SM_SHARED_BYTES = 228 * 1024
 
-def cost_formula(plan: Plan) -> str:
-    area = plan.rows.extent * plan.columns.extent
-    loaded = sum(feed.extent / feed.sharers for feed in plan.feeds)
-    step = round(max(area / 50, loaded * 2.2) * plan.tile_k / 64 * (3 if plan.schedule == "general" else 1))
-    waves = f"ceil_div(work_items, max(sm_count // {plan.cluster}, 1))"
-    return f"{waves} * (ceil_div(k, {plan.tile_k}) * {step} + {area // 40})"
+
+class Fit(NamedTuple):
+    """Nanoseconds, as scripts/fit_cost_model.py found them on an H100. A step is one stage of 64 along K."""
+
+    # One SM's step: the slowest of these.
+    mma: float = 19.0  # for each 1024 elements of the tile
+    shared_row: float = 0.55  # for each row that an MMA reads from shared memory or a load writes there
+    a_row: float = 0.5
+    b_row: float = 1.0
+    missing_row: float = 4.0  # a row past the tensor's end, on top of the loaded ones
+    latency: float = 1000.0  # over the number of stages in flight on the SM
+    round_trip: float = 100.0  # the least that a block takes over a stage of any depth
+    lone_warpgroup: float = 1.1  # a factor on the MMAs, whose gaps no other warpgroup fills
+    # Every step of every block, shared among the SMs.
+    power_mma: float = 15.0
+    power_shared_row: float = 0.1
+    power_l2_row: float = 0.3
+    l2_a_row: float = 1.5
+    l2_b_row: float = 2.5
+    # For each 1024 bytes to or from DRAM.
+    dram: float = 0.32
+    power_dram: float = 0.1
+    # None of the four hides the others wholly.
+    sm_share: float = 0.05
+    power_share: float = 0.05
+    l2_share: float = 0.05
+    dram_share: float = 0.05
+    # Once a call, and once a tile.
+    launch: float = 2000.0
+    launch_beside: float = 1000.0  # where the block fits on an SM beside the previous kernel's
+    cluster: float = 100.0
+    tile: float = 200.0
+    epilogue: float = 30.0  # for each 1024 elements
+    reduction: float = 30.0  # for each 1024 sums that travel
+
+
+FITTED = Fit()
+
+
+def cost_formula(plan: Plan, fit: Fit = FITTED) -> str:
+    counts = _counts(plan)
+    rows, columns, depth = plan.rows.extent, plan.columns.extent, plan.tile_k / 64
+    area = rows * columns / 1024
+    a_rows, b_rows = (feed.extent / feed.sharers for feed in plan.feeds)
+    shared_rows = rows // 64 * (64 + columns) + rows + columns
+    neighbours = min(SM_SHARED_BYTES // (plan.shared_bytes + 1024), 1 if plan.registers else 2)
+    alone = (plan.warpgroups == 1 or plan.schedule == "pingpong") and plan.strips == 1
+
+    busy = depth * max(area * fit.mma * (fit.lone_warpgroup if alone else 1), shared_rows * fit.shared_row)
+    loading = f"{_ps(depth * (plan.feeds[0].extent * fit.a_row + plan.feeds[1].extent * fit.b_row))} + {counts.missing_rows} * {_ps(depth * fit.missing_row)}"
+    together = f"max(min({counts.waves}, {neighbours}), 1)"
+    step = f"max({_ps(busy)}, max({loading}, {_ps(max(fit.latency / plan.stages, fit.round_trip))} // {together}))"
+    power = depth * (area * fit.power_mma + shared_rows * fit.power_shared_row + (a_rows + b_rows) * fit.power_l2_row)
+    l2 = depth * (a_rows * fit.l2_a_row + b_rows * fit.l2_b_row)
+
+    sm_time, all_steps = f"{counts.waves} * {counts.steps} * {step}", f"{counts.blocks} * {counts.steps}"
+    limits = [
+        sm_time,
+        f"{all_steps} * {_ps(power)} // sm_count + {counts.kilobytes} * {_ps(fit.power_dram)}",
+        f"{all_steps} * {_ps(l2)} // sm_count",
+        f"{counts.kilobytes} * {_ps(fit.dram)}",
+    ]
+    slowest = f"max(max({limits[0]}, {limits[1]}), max({limits[2]}, {limits[3]}))"
+    unhidden = (
+        f"{sm_time} // 1000 * {_ps(fit.sm_share)} + {counts.kilobytes} * {_ps(fit.dram_share)} + "
+        f"{all_steps} * {_ps(power * fit.power_share + l2 * fit.l2_share)} // sm_count"
+    )
+
+    finish = fit.tile + area * (fit.epilogue * _epilogue_work(plan) + fit.reduction * (1 - 1 / plan.split_k))
+    launch = (fit.launch_beside if neighbours > 1 else fit.launch) + fit.cluster * (plan.cluster > 1)
+    if plan.schedule == "pingpong":  # an epilogue shows only where it outlasts the other warpgroup's mainloop
+        finishing = f"{_ps(finish)} + {counts.waves} * max({_ps(finish)} - {counts.steps} * {_ps(busy)}, 0)"
+    else:
+        finishing = f"{counts.waves} * {_ps(finish + launch * (plan.persistence == 'none'))}"
+    return f"({slowest} + {unhidden} + {finishing} + {_ps(launch)}) // 1000 * {_handicap(plan)} // 100"
+
+
+class _Counts(NamedTuple):
+    blocks: str  # tiles, or parts of tiles
+    waves: str
+    steps: str
+    missing_rows: str
+    kilobytes: str
+
+
+def _counts(plan: Plan) -> _Counts:
+    """The host cannot see the offsets, so groups count as equally long."""
+    varlen = plan.problem.varlen
+    items, matrices = "work_items", "batches * (m * k + n * k + m * n)"
+    if varlen in ("m", "n"):
+        other, across = ("n", "tiles_n") if varlen == "m" else ("m", "tiles_m")
+        groups = f"min(batches, {varlen})"
+        items = f"(max(tiles_{varlen} + {groups} // 2, {groups}) * {across})"
+        matrices = f"({varlen} + {groups} * {other}) * k + m * n"
+    elif varlen:
+        matrices = "(m + n) * k + batches * m * n"
+    # A cluster lies within one GPC, and GPCs of 16 or 18 SMs leave some over from threes and fours.
+    usable = "sm_count" if plan.cluster <= 2 else "sm_count * 10 // 11"
+    return _Counts(
+        blocks=f"{items} * {plan.cluster}",
+        waves=f"ceil_div({items}, max({usable} // {plan.cluster}, 1))",
+        steps=f"ceil_div(k, {plan.tile_k * plan.split_k}{' * batches' * (varlen == 'k')})",
+        missing_rows=f"(max({plan.step('m')} - m, 0) + max({plan.step('n')} - columns, 0))",
+        kilobytes=f"(({matrices}) // 512)",
+    )
+
+
+def _epilogue_work(plan: Plan) -> float:
+    """As a multiple of a plain store's."""
+    problem = plan.problem
+    steps = {node for output in problem.epilogue.outputs for node in output.value.steps() if node.arguments}
+    functions = sum(node.op == "div" or node.op.removeprefix("d") in (*ACTIVATIONS, *GATED, "exp") for node in steps)
+    moved = sum(
+        matrix.element_bytes / 2 * (2 if matrix.pairing else 1) * (1 if plan.staging(matrix) else 8)
+        for matrix in problem.outputs + problem.tiles
+    )
+    work = 0.5 + 0.5 * moved + 0.1 * len(steps) + 2 * (functions + problem.stochastic)
+    return work / 2 if problem.epilogue.paired_acc else work
+
+
+def _handicap(plan: Plan) -> int:
+    """Per cent, for what the fit leaves out."""
+    if plan.schedule == "general":
+        return 250
+    return 100 + (plan.persistence == "dynamic") + 2 * (plan.schedule == "pingpong" and bool(plan.problem.tiles))
+
+
+def _ps(nanoseconds: float) -> int:
+    """Formulas have only integers, so they work in picoseconds."""
+    return round(nanoseconds * 1000)

@@ -8,6 +8,8 @@ from quackc.model.signature import Rule
 
 # A raster band is a tile's area over this across: 2048 for 128x256. A wave is then about square, and reads least.
 BAND_DIVISOR = 16
+# One sweep reads each weight, at one moment, so L2 is better spent on the activations.
+STREAMED = "batches == 1 and (tiles_m == 1 or (m <= 1024 and band_of_rows and band == tiles_m))"
 CURE = "Pad it, or build the op with its general kernel (fallback: true)"
 COUNTER_BYTES = 8  # the next tile, and the number of clusters that have finished
 
@@ -31,7 +33,7 @@ def make_recipe(plan: Plan) -> Recipe:
     sizes |= {name: name for name in ("band", "band_of_rows")}
     sizes |= {"source": "source"} if problem.gather else {}
     sizes |= {"constant_weights": "constant_weights != 0"} if plan.loads_weights_early else {}
-    sizes |= {} if general else {"b.streamed": "tiles_m == 1 and batches == 1"}
+    sizes |= {} if general else {"b.streamed": STREAMED}
     parameters += [Value(name, "i32", formula) for name, formula in sizes.items()]
 
     must_align = [] if general else [box.matrix for box in boxes] + copied

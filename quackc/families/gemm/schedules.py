@@ -29,10 +29,21 @@ def _ladder(*tiles: tuple[int, int], **options: Any) -> Ladder:
 GENERAL = _ladder((128, 128), (64, 128), (64, 64), schedule="general", persistence="none")
 DEFAULTS = (
     _ladder((128, 256), (128, 192), (128, 128), cluster=(2, 1)),
-    _ladder((128, 192), (128, 160), (128, 128), cluster=(2, 1), schedule="pingpong"),
-    _ladder((128, 128)),
+    _ladder((128, 208), cluster=(2, 1), schedule="pingpong"),
+    _ladder((128, 192), cluster=(2, 1), schedule="pingpong"),
+    _ladder((128, 160), cluster=(2, 1), schedule="pingpong"),
+    _ladder((128, 128), cluster=(2, 1), schedule="pingpong"),
+    _ladder((128, 64)),
     _ladder((64, 64)),
-    _ladder((16, 64), (16, 128), swap_ab=True),
+    _ladder((64, 64), split_k=2),
+    [{"tile": (16, 64), "tile_k": 128, "swap_ab": True, "split_k": 4}, *_ladder((16, 128), swap_ab=True, split_k=4)],
+)
+# Groups are short and many, so they fill the card by themselves, and a cluster along them is often half empty.
+GROUPED_DEFAULTS = (
+    _ladder((128, 256), (128, 192), (128, 128), cluster=(2, 1)),
+    _ladder((128, 256), (128, 192), (128, 128)),
+    _ladder((128, 128), schedule="pingpong"),
+    _ladder((64, 128), (64, 64), schedule="pingpong"),
 )
 
 
@@ -40,7 +51,7 @@ def complete(problem: Problem, given: Options, target: Target) -> Sequence[Optio
     general = given.get("schedule") == "general"
     if "tile" in given:
         return [{**USUAL, **(GENERAL[0] if general else {}), **given}]
-    ladders = [GENERAL] if general else DEFAULTS
+    ladders = [GENERAL] if general else GROUPED_DEFAULTS if problem.grouped else DEFAULTS
     rungs = [[{**USUAL, **rung, **given} for rung in ladder] for ladder in ladders]
     legal = [next((rung for rung in ladder if _is_legal(problem, rung, target)), None) for ladder in rungs]
     # A default that does not suit the op is nobody's mistake, unless none does: then one shows why.

@@ -54,8 +54,11 @@ def read(block: Block, number: Int32) -> Int32:
     return index
 
 
-def retire(block: Block) -> None:
-    """The last cluster to stop drawing leaves both counters at zero for the next launch."""
+def retire(block: Block, drawn: Int32) -> None:
+    """Wait until every ticket has been read. The last cluster to stop leaves both counters at zero."""
+    for ahead in range(TICKETS):
+        _, _, empty, phase = _slot(block, drawn + ahead)
+        barriers.wait(empty, phase ^ 1)
     counters, last = block.parameters["counters"], cluster_count(block) - 1
     text = "mov.b32 $0, -1; @$3 atom.acq_rel.gpu.global.inc.u32 $0, [$1+4], $2;"
     earlier = ptx(text, counters, last, block.lane == 0, returns=[Int32])[0]

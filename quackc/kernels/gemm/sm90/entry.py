@@ -1,6 +1,9 @@
-"""The Hopper GEMM: persistent, with one producer warpgroup and up to three that multiply."""
+"""The Hopper GEMM: persistent, with one producer warpgroup and up to three that multiply.
 
-from functools import partial
+A signal to a block that has exited is a fault, so each block waits for the last that its peers will send it.
+A cluster barrier at the end would not do: it can overtake a signal that is on its way.
+"""
+
 from typing import Any
 
 from cutlass import Int32, const_expr, cute
@@ -33,9 +36,6 @@ def gemm(plan: Plan, parameters: dict[str, Any]) -> None:
     else:
         _rebalance(plan, producing=False)
         _consume(block)
-
-    if const_expr(plan.cluster > 1):
-        barriers.sync_cluster()  # a block must outlive its peers' arrivals at its barriers
 
 
 def _set_up(block: Block) -> None:
@@ -82,7 +82,9 @@ def _produce(block: Block) -> None:
         work = scheduler.next_work(block, work)
     if const_expr(plan.persistence == "dynamic"):  # noqa: SIM102
         if draws:
-            tickets.retire(block)
+            tickets.retire(block, work.cursor.tickets)
+    if const_expr(plan.multicasts):
+        ring.drain(block, slot)
     if const_expr(plan.problem.gather):
         arch.cp_async_commit_group()
         arch.cp_async_wait_group(0)  # a thread must not exit before its copies have arrived at their barriers
@@ -104,11 +106,18 @@ def _consume(block: Block) -> None:
         operands = finish.Operands(vectors.prefetch(block, work), tiles)
         if const_expr(takes_turns):
             pingpong.wait_for_turn(block, tiles_done)
-        sums, slot = mainloop.multiply(block, work, slot, tiles.chores(), partial(pingpong.pass_turn, block))
-        _finish(block, work, sums, operands, tiles_done)
-        work, tiles_done = scheduler.next_work(block, work), tiles_done + 1
+        acc, slot = mainloop.multiply(block, work, slot, tiles.chores())
         if const_expr(takes_turns):
-            work, slot = pingpong.skip(block, work, slot)
+            pingpong.pass_turn(block)
+            _finish(block, work, mainloop.collect(block, work, acc, slot), operands, tiles_done)
+            work, slot = pingpong.skip(block, scheduler.next_work(block, work), slot)
+        else:
+            following = scheduler.next_work(block, work)  # while the last MMAs run
+            _finish(block, work, mainloop.collect(block, work, acc, slot), operands, tiles_done)
+            work = following
+        tiles_done += 1
+    if const_expr(block.plan.split_k > 1):
+        reducer.drain(block, tiles_done)
     tma.wait_until_read(0)
 
 

@@ -20,9 +20,9 @@ Tiles = tuple[cute.Tensor, cute.Tensor]  # descriptors of the rows' stages and t
 
 
 def multiply(
-    block: Block, work: Work, slot: ring.Slot, chores: Sequence[Callable[[], None]], when_issued: Callable[[], None]
-) -> tuple[list[list[Float32]], ring.Slot]:
-    """Returns each strip's sums. The chores are spread evenly along K, and run while the tensor cores are busy."""
+    block: Block, work: Work, slot: ring.Slot, chores: Sequence[Callable[[], None]]
+) -> tuple[cute.Tensor, ring.Slot]:
+    """Issue every MMA of a tile. The chores are spread evenly along K, and run while the tensor cores are busy."""
     plan = block.plan
     tiles = _operand_tiles(block)
     acc = cute.make_rmem_tensor(_mma(plan).partition_shape_C((plan.rows.extent, plan.columns.extent)), Float32)
@@ -32,11 +32,15 @@ def multiply(
         due = divide(steps, len(chores) + 1)[0] * number
         slot, done = _run(block, acc, tiles, slot, done, due), due
         chore()
-    slot = _run(block, acc, tiles, slot, done, steps)
-    when_issued()
+    return acc, _run(block, acc, tiles, slot, done, steps)
+
+
+def collect(block: Block, work: Work, acc: cute.Tensor, slot: ring.Slot) -> list[list[Float32]]:
+    """Wait for the last MMAs, and return each strip's sums."""
+    plan = block.plan
     warpgroup.wait_group(0)
-    ring.release_previous(block, slot, steps > 0)
-    return _by_strip(plan, acc), slot
+    ring.release_previous(block, slot, work.k_end > work.k_begin)
+    return [[acc[index, strip, 0] for index in range(plan.columns.extent // 2)] for strip in range(plan.strips)]
 
 
 @cute.jit
@@ -90,7 +94,3 @@ def _issue(block: Block, acc: cute.Tensor, tiles: Tiles, slot: ring.Slot) -> Non
     for k in range(plan.tile_k // MMA_K):
         cute.gemm(mma, acc, tiles[0][None, None, k, stage], tiles[1][None, None, k, stage], acc)
     warpgroup.commit_group()
-
-
-def _by_strip(plan: Plan, acc: cute.Tensor) -> list[list[Float32]]:
-    return [[acc[index, strip, 0] for index in range(plan.columns.extent // 2)] for strip in range(plan.strips)]

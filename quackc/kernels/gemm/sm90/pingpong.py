@@ -24,8 +24,7 @@ def wait_for_turn(block: Block, tiles_done: Int32) -> None:
 
 
 def pass_turn(block: Block) -> None:
-    if block.plan.schedule == "pingpong":
-        barriers.arrive(block.barrier(block.plan.barriers.turn, block.warpgroup ^ 1), block.lane == 0)
+    barriers.arrive(block.barrier(block.plan.barriers.turn, block.warpgroup ^ 1), block.lane == 0)
 
 
 @cute.jit

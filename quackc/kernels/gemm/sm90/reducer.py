@@ -4,7 +4,7 @@ Each warp's strips have one owner among the blocks. The others send it their sum
 fixed order, so the result is repeatable and needs no workspace.
 """
 
-from cutlass import Boolean, Float32, Int32
+from cutlass import Boolean, Float32, Int32, cute
 from cutlass.cute import arch
 
 from quackc.kernels.common import barriers, memory, numbers
@@ -30,7 +30,7 @@ def owns(block: Block) -> Boolean:
 
 def send(block: Block, sums: Strips, tiles_done: Int32) -> None:
     places, owner = block.plan.barriers, _owner(block)
-    barriers.wait(block.barrier(places.partial_empty, block.warp), (tiles_done & 1) ^ 1)
+    _wait_until_released(block, tiles_done)
     buffer = barriers.in_block(_buffer(block, block.rank - Int32(block.rank > owner)), owner)
     full = barriers.in_block(block.barrier(places.partial_full, block.warp), owner)
     words = numbers.pack([value for strip in sums for value in strip], "f32")
@@ -62,6 +62,16 @@ def release(block: Block) -> None:
     arch.sync_warp()
     senders = (block.lane < block.plan.split_k) & (block.lane != block.rank)
     barriers.arrive_in_block(block.barrier(block.plan.barriers.partial_empty, block.warp), block.peer, senders)
+
+
+@cute.jit
+def drain(block: Block, tiles_done: Int32) -> None:
+    if _owner(block) != block.rank:
+        _wait_until_released(block, tiles_done)
+
+
+def _wait_until_released(block: Block, tiles_done: Int32) -> None:
+    barriers.wait(block.barrier(block.plan.barriers.partial_empty, block.warp), (tiles_done & 1) ^ 1)
 
 
 def _owner(block: Block) -> Int32:

@@ -2,7 +2,8 @@
 
 from typing import NamedTuple
 
-from cutlass import Boolean, Int32
+import cutlass
+from cutlass import Boolean, Int32, cute
 
 from quackc.families.gemm.plan import WARPGROUP
 from quackc.kernels.common import barriers
@@ -50,6 +51,13 @@ def wait_until_full(block: Block, slot: Slot) -> None:
 
 def wait_until_empty(block: Block, slot: Slot) -> None:
     barriers.wait(block.barrier(block.plan.barriers.empty, slot.stage), slot.phase ^ 1)
+
+
+@cute.jit
+def drain(block: Block, slot: Slot) -> None:
+    for _ in cutlass.range(block.plan.stages, unroll=1):
+        wait_until_empty(block, slot)
+        slot = next_slot(block, slot)
 
 
 def release_previous(block: Block, slot: Slot, when: Boolean) -> None:
