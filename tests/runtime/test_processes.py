@@ -1,5 +1,6 @@
 """The loader in a process of its own, where it finds the fake driver under the real one's name."""
 
+import ast
 import os
 import subprocess
 import sys
@@ -8,6 +9,8 @@ from pathlib import Path
 
 import pytest
 
+from quackc.model.manifest import read_manifest
+from quackc.model.tuning import write_table
 from tests.runtime.fakes import bundles
 from tests.runtime.fakes.driver import PATH
 
@@ -90,10 +93,14 @@ def test_a_locked_down_pod_needs_no_home_no_program_and_no_writing(run):
     assert run(program) == "(8, 32) 1"
 
 
-def test_every_rank_chooses_alike_whatever_it_called_before(run):
+def test_every_rank_chooses_alike_whatever_it_called_before(run, tmp_path):
+    op, variants = "gemm_bf16_kkn_none", read_manifest(tmp_path / "bundle")["variants"]
+    general = next(entry["id"] for entry in variants if entry["op"] == op and "general" in entry["id"])
+    write_table(tmp_path / "table.json", [bundles.winner(general, op, n=4096, k=4096, m=[3, 8])])
     program = """
-        lib = quackc.load("bundle")
+        lib = quackc.load("bundle", tuning="table.json")
         rows = {str(2**power + odd) for power in range(15) for odd in (0, 1)}
         print(sorted((m, lib.explain("linear", Tensor(int(m), 4096), Tensor(4096, 4096)).variant) for m in rows))
     """
-    assert len({run(program, PYTHONHASHSEED=str(rank)) for rank in range(8)}) == 1
+    (choices,) = {run(program, PYTHONHASHSEED=str(rank)) for rank in range(8)}
+    assert [m for m, variant in ast.literal_eval(choices) if variant == general] == ["3", "4", "5", "8"]

@@ -35,6 +35,11 @@ def variant(id="kernel", op="copy", cost="0", arch="sm_90a", batch_invariant=Tru
     }
 
 
+def winner(variant, op="copy", **sizes):
+    """An entry of a tuning table, for the fake driver's H100."""
+    return {"gpu": "Fake GPU 90", "sm_count": 132, "op": op, "sizes": sizes, "variant": variant, "sha256": ""}
+
+
 def cubin_of(entry):
     sizes = (str(PARAMETER_BYTES[parameter["kind"]][0]) for parameter in entry["recipe"]["parameters"])
     return " ".join(["fake", entry["id"], *sizes]).encode()
