@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from quackc.kernels.common.internals import ptx
 from quackc.kernels.gemm.block import Block
 from quackc.kernels.gemm.epilogue import direct, fragment, loads, stochastic, stores, vectors
 from quackc.kernels.gemm.epilogue.evaluate import evaluate
@@ -19,7 +20,11 @@ class Operands(NamedTuple):
 def finish(block: Block, work: Work, sums: Sums, started: Operands) -> None:
     plan, problem = block.plan, block.plan.problem
     seeds = stochastic.keys(block, work) if problem.stochastic else None
+    computes = bool(problem.epilogue.outputs[0].value.arguments)
+    crowded = len(problem.outputs) > 1 or (computes and plan.schedule != "cooperative")
     for chunk in fragment.chunks(plan):
+        if chunk.number and crowded:
+            _end_basic_block(block, chunk.number)
         operands = {
             tile.name: direct.read(block, tile, work, chunk) for tile in problem.tiles if not plan.staging(tile)
         }
@@ -36,6 +41,15 @@ def finish(block: Block, work: Work, sums: Sums, started: Operands) -> None:
             stores.write(block, work, chunk, results)
         if started.tiles:
             started.tiles.refill(chunk)
+
+
+def _end_basic_block(block: Block, number: int) -> None:
+    """A branch that is never taken, since a band is never negative, though ptxas cannot know that.
+
+    Without it ptxas may start every chunk's arithmetic before the first store, and run out of registers.
+    """
+    text = "{ .reg .pred never; AGAIN: setp.eq.s32 never, $0, $1; @never nanosleep.u32 0; @never bra AGAIN; }"
+    ptx(text, block.parameters["band"], -number)
 
 
 def _results(block: Block, operands: dict[str, Planes]) -> dict[str, Planes]:
