@@ -59,7 +59,8 @@ def cost_formula(plan: Plan, fit: Fit = FITTED) -> str:
     alone = (plan.warpgroups == 1 or plan.schedule == "pingpong") and plan.strips == 1
 
     busy = depth * max(area * fit.mma * (fit.lone_warpgroup if alone else 1), shared_rows * fit.shared_row)
-    loading = f"{_ps(depth * (plan.feeds[0].extent * fit.a_row + plan.feeds[1].extent * fit.b_row))} + {counts.missing_rows} * {_ps(depth * fit.missing_row)}"
+    loads = plan.feeds[0].extent * fit.a_row + plan.feeds[1].extent * fit.b_row
+    loading = f"{_ps(depth * loads)} + {counts.missing_rows} * {_ps(depth * fit.missing_row)}"
     together = f"max(min({counts.waves}, {neighbours}), 1)"
     step = f"max({_ps(busy)}, max({loading}, {_ps(max(fit.latency / plan.stages, fit.round_trip))} // {together}))"
     power = depth * (area * fit.power_mma + shared_rows * fit.power_shared_row + (a_rows + b_rows) * fit.power_l2_row)

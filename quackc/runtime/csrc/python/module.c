@@ -51,11 +51,14 @@ static void free_launcher(PyObject *capsule) {
 }
 
 static bool fill_launcher(launcher *self, PyObject *arguments) {
-    const char *table, *driver;
+    const char *driver;
+    char *table;
     Py_ssize_t size;
-    PyObject *host;
+    PyObject *bytes, *host;
     int debug;
-    if (!PyArg_ParseTuple(arguments, "y#Osp", &table, &size, &host, &driver, &debug)) return false;
+    /* Not the y# format: built with Python 3.13's headers, it fails on older interpreters. */
+    if (!PyArg_ParseTuple(arguments, "OOsp", &bytes, &host, &driver, &debug)) return false;
+    if (PyBytes_AsStringAndSize(bytes, &table, &size) < 0) return false;
     self->host = Py_NewRef(host);
     if (!(self->error_type = PyObject_GetAttrString(host, "error_type"))) return false;
     if (!(self->allocate_output = PyObject_GetAttrString(host, "allocate_output"))) return false;
