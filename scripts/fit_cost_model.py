@@ -20,7 +20,7 @@ from quackc.spec import load_spec
 
 SM_COUNT = 132
 FUNCTIONS = {"min": np.minimum, "max": np.maximum, "ceil_div": lambda count, divisor: -(-count // divisor)}
-COUNTS = ("columns", "batches", "tiles_m", "tiles_n", "work_items")
+COUNTS = ("columns", "batches", "tiles_m", "tiles_n", "likely_items")
 
 
 class Timings:
@@ -71,7 +71,7 @@ def main(spec: str, *logs: str) -> None:
         return Fit(*(float(f"{value:.4g}") for value in np.array(FITTED) * factors))
 
     # The maxima make many local optima, so it starts from several places.
-    starts = [np.exp(rng.normal(0, spread, len(FITTED))) for spread in (0, 0.2, 0.2, 0.4)]
+    starts = [np.exp(rng.normal(0, spread, len(FITTED))) for spread in (0, 0.2, 0.3, 0.3, 0.4)]
     results = [
         least_squares(
             lambda factors: timings.errors(scaled(factors)),

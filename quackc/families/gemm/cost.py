@@ -15,35 +15,41 @@ class Fit(NamedTuple):
     """Nanoseconds, as scripts/fit_cost_model.py found them on an H100. A step is one stage of 64 along K."""
 
     # One SM's step: the slowest of these.
-    mma: float = 19.0  # for each 1024 elements of the tile
-    shared_row: float = 0.55  # for each row that an MMA reads from shared memory or a load writes there
-    a_row: float = 0.5
-    b_row: float = 1.0
-    missing_row: float = 4.0  # a row past the tensor's end, on top of the loaded ones
-    latency: float = 1000.0  # over the number of stages in flight on the SM
-    round_trip: float = 100.0  # the least that a block takes over a stage of any depth
-    lone_warpgroup: float = 1.1  # a factor on the MMAs, whose gaps no other warpgroup fills
+    mma: float = 16.94  # for each 1024 elements of the tile
+    shared_row: float = 0.2747  # for each row that an MMA reads from shared memory or a load writes there
+    a_row: float = 1.27
+    b_row: float = 0.1802
+    missing_row: float = 2.111  # a row past the tensor's end, on top of the loaded ones
+    latency: float = 475.7  # over the number of stages in flight on the SM
+    round_trip: float = 41.12  # the least that a block takes over a stage of any depth
+    lone_warpgroup: float = 0.8162  # a factor on the MMAs, whose gaps no other warpgroup fills
+    lone_gap: float = 45.06
+    crowding: float = 1375.0  # once a call, where a second block may share an SM while others are empty
     # Every step of every block, shared among the SMs.
-    power_mma: float = 15.0
-    power_shared_row: float = 0.1
-    power_l2_row: float = 0.3
-    l2_a_row: float = 1.5
-    l2_b_row: float = 2.5
+    power_mma: float = 11.56
+    power_shared_row: float = 0.02775
+    power_l2_row: float = 0.01886
+    l2_a_row: float = 0.3702
+    l2_b_row: float = 2.308
     # For each 1024 bytes to or from DRAM.
-    dram: float = 0.32
-    power_dram: float = 0.1
+    dram: float = 0.2704
+    power_dram: float = 0.004278
     # None of the four hides the others wholly.
-    sm_share: float = 0.05
-    power_share: float = 0.05
-    l2_share: float = 0.05
-    dram_share: float = 0.05
+    sm_share: float = 0.2654
+    power_share: float = 0.08163
+    l2_share: float = 0.108
+    dram_share: float = 0.005208
+    # Where they come close to each other, a blend of them is slower still.
+    sm_blend: float = 0.6291
+    l2_blend: float = 0.2892
+    dram_blend: float = 0.08689
     # Once a call, and once a tile.
-    launch: float = 2000.0
-    launch_beside: float = 1000.0  # where the block fits on an SM beside the previous kernel's
-    cluster: float = 100.0
-    tile: float = 200.0
-    epilogue: float = 30.0  # for each 1024 elements
-    reduction: float = 30.0  # for each 1024 sums that travel
+    launch: float = 1549.0
+    launch_beside: float = 1065.0  # where the block fits on an SM beside the previous kernel's
+    cluster: float = 44.6
+    tile: float = 1.866
+    epilogue: float = 44.27  # for each 1024 elements
+    reduction: float = 89.82  # for each 1024 sums that travel
 
 
 FITTED = Fit()
@@ -59,6 +65,7 @@ def cost_formula(plan: Plan, fit: Fit = FITTED) -> str:
     alone = (plan.warpgroups == 1 or plan.schedule == "pingpong") and plan.strips == 1
 
     busy = depth * max(area * fit.mma * (fit.lone_warpgroup if alone else 1), shared_rows * fit.shared_row)
+    busy += fit.lone_gap * alone
     loads = plan.feeds[0].extent * fit.a_row + plan.feeds[1].extent * fit.b_row
     loading = f"{_ps(depth * loads)} + {counts.missing_rows} * {_ps(depth * fit.missing_row)}"
     together = f"max(min({counts.waves}, {neighbours}), 1)"
@@ -73,7 +80,11 @@ def cost_formula(plan: Plan, fit: Fit = FITTED) -> str:
         f"{all_steps} * {_ps(l2)} // sm_count",
         f"{counts.kilobytes} * {_ps(fit.dram)}",
     ]
-    slowest = f"max(max({limits[0]}, {limits[1]}), max({limits[2]}, {limits[3]}))"
+    blend = (
+        f"{sm_time} // 1000 * {_ps(fit.sm_blend)} + {all_steps} * {_ps(l2 * fit.l2_blend)} // sm_count + "
+        f"{counts.kilobytes} * {_ps(fit.dram_blend)}"
+    )
+    slowest = f"max(max(max({limits[0]}, {limits[1]}), max({limits[2]}, {limits[3]})), {blend})"
     unhidden = (
         f"{sm_time} // 1000 * {_ps(fit.sm_share)} + {counts.kilobytes} * {_ps(fit.dram_share)} + "
         f"{all_steps} * {_ps(power * fit.power_share + l2 * fit.l2_share)} // sm_count"
@@ -85,6 +96,8 @@ def cost_formula(plan: Plan, fit: Fit = FITTED) -> str:
         finishing = f"{_ps(finish)} + {counts.waves} * max({_ps(finish)} - {counts.steps} * {_ps(busy)}, 0)"
     else:
         finishing = f"{counts.waves} * {_ps(finish + launch * (plan.persistence == 'none'))}"
+    if neighbours > 1:
+        finishing += f" + ({counts.waves} == 1) * {_ps(fit.crowding)}"
     return f"({slowest} + {unhidden} + {finishing} + {_ps(launch)}) // 1000 * {_handicap(plan)} // 100"
 
 
@@ -99,12 +112,9 @@ class _Counts(NamedTuple):
 def _counts(plan: Plan) -> _Counts:
     """The host cannot see the offsets, so groups count as equally long."""
     varlen = plan.problem.varlen
-    items, matrices = "work_items", "batches * (m * k + n * k + m * n)"
+    items, matrices = "likely_items", "batches * (m * k + n * k + m * n)"
     if varlen in ("m", "n"):
-        other, across = ("n", "tiles_n") if varlen == "m" else ("m", "tiles_m")
-        groups = f"min(batches, {varlen})"
-        items = f"(max(tiles_{varlen} + {groups} // 2, {groups}) * {across})"
-        matrices = f"({varlen} + {groups} * {other}) * k + m * n"
+        matrices = f"({varlen} + min(batches, {varlen}) * {'n' if varlen == 'm' else 'm'}) * k + m * n"
     elif varlen:
         matrices = "(m + n) * k + batches * m * n"
     # A cluster lies within one GPC, and GPCs of 16 or 18 SMs leave some over from threes and fours.

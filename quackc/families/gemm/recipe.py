@@ -61,17 +61,20 @@ def _values(plan: Plan) -> dict[str, str]:
     band_extent = plan.rows.extent * plan.columns.extent // BAND_DIVISOR
     band_m = max(band_extent // span_m, 1)
     band_n = max(band_extent // (plan.feeds[1].extent * plan.cluster_n), 1)
-    # Only the device knows how the groups fall on tiles, so with varlen this is an upper bound.
-    work_items = {
-        "m": "(tiles_m + max(min(batches, m) - 1, 0)) * tiles_n",
-        "n": "(tiles_n + max(min(batches, n) - 1, 0)) * tiles_m",
-    }.get(problem.varlen or "", "tiles_m * tiles_n * batches")
+    work_items = likely_items = "tiles_m * tiles_n * batches"
+    if problem.varlen in ("m", "n"):
+        # Only the device knows how the groups fall on tiles: the grid takes an upper bound, and the cost a guess.
+        along, across = ("tiles_m", "tiles_n") if problem.varlen == "m" else ("tiles_n", "tiles_m")
+        groups = f"min(batches, {problem.varlen})"
+        work_items = f"({along} + max({groups} - 1, 0)) * {across}"
+        likely_items = f"max({along} + {groups} // 2, {groups}) * {across}"
     return {
         "columns": "half_n" if problem.epilogue.paired_acc else "n",
         "batches": "l" if problem.grouped else "1",
         "tiles_m": f"ceil_div(m, {span_m})",
         "tiles_n": f"ceil_div(columns, {span_n})",
         "work_items": work_items,
+        "likely_items": likely_items,
         "band_of_rows": f"raster_m > 0 or (raster_n == 0 and {'1' if problem.varlen == 'm' else 'm <= n'})",
         "across": "select(band_of_rows, tiles_m, tiles_n)",
         "even_band": f"ceil_div(across, ceil_div(across, select(band_of_rows, {band_m}, {band_n})))",
