@@ -27,7 +27,7 @@ kernels:
   - {<<: *plain, tile: [64x48, 64x64, 64x96, 128x48, 128x64, 128x80, 128x96, 128x128, 192x128], split_k: 2}
   - {<<: *gated, swap_ab: true, tile: [16x128, 32x128], split_k: [1, 2, 4, 8]}
   - {<<: *gated, tile: [64x64, 64x112, 64x224, 128x64, 128x112, 128x224]}
-  - {<<: *gated, tile: [64x128, 128x128], split_k: 2}
+  - {<<: *gated, tile: [64x96, 64x128, 128x96, 128x128], split_k: 2}
 
   # Mid sizes: some width makes one full wave. Pairs of blocks share each load of the weights.
   - {<<: *plain, cluster: 2x1, tile: [64x32, 64x48, 64x64, 64x80, 64x96, 64x128]}
@@ -43,3 +43,4 @@ kernels:
   - {<<: *plain, cluster: 1x2, schedule: pingpong, tile: [128x128, 192x128]}
   - {<<: *plain, cluster: 1x2, schedule: pingpong, tile: 176x128, swap_ab: true}
   - {<<: *gated, cluster: 1x2, schedule: pingpong, tile: [128x128, 128x208, 192x112, 192x128]}
+  - {<<: *gated, cluster: 1x2, schedule: pingpong, tile: 176x128, swap_ab: true}
