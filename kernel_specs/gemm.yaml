@@ -24,7 +24,8 @@ kernels:
   - {<<: *plain, swap_ab: true, tile: 16x128, split_k: 8}
   - {<<: *plain, swap_ab: true, tile: 64x64, split_k: 4}
   - {<<: *plain, tile: [64x32, 64x48, 64x80, 64x112, 128x48, 128x80, 128x128, 128x224]}
-  - {<<: *plain, tile: [64x48, 64x64, 64x96, 128x48, 128x64, 128x80, 128x96, 128x128, 192x128], split_k: 2}
+  - {<<: *plain, tile: [64x48, 64x64, 64x96, 128x48, 128x64, 128x80, 128x96, 128x128], split_k: 2}
+  - {<<: *plain, tile: [128x144, 192x96, 192x128], split_k: 2}
   - {<<: *gated, swap_ab: true, tile: [16x128, 32x128], split_k: [1, 2, 4, 8]}
   - {<<: *gated, tile: [64x64, 64x112, 64x224, 128x64, 128x112, 128x224]}
   - {<<: *gated, tile: [64x96, 64x128, 128x96, 128x128], split_k: 2}

@@ -28,7 +28,7 @@ class Pace(NamedTuple):
     least_rounds: int  # where one call outlasts a chain, rounds are given up instead
 
 
-PACES = {"heat": Pace(1000, 3, 1), "final": Pace(1500, 11, 3)}
+PACES = {"heat": Pace(1000, 5, 3), "final": Pace(1500, 15, 7)}
 
 
 class Referee:

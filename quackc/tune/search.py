@@ -9,7 +9,7 @@ from quackc.runtime.explanation import Candidate
 from quackc.tune.log import TrialLog
 from quackc.tune.points import Point
 
-FINALISTS, INVARIANT_FINALISTS = 3, 2
+FINALISTS, INVARIANT_FINALISTS = 4, 2
 FINAL_MARGIN = 1.08  # over twice the shift that a variant's neighbours in a race can give it
 
 Variant = Mapping[str, Any]  # an entry of the manifest

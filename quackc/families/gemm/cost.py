@@ -15,41 +15,46 @@ class Fit(NamedTuple):
     """Nanoseconds, as scripts/fit_cost_model.py found them on an H100. A step is one stage of 64 along K."""
 
     # One SM's step: the slowest of these.
-    mma: float = 16.94  # for each 1024 elements of the tile
-    shared_row: float = 0.2747  # for each row that an MMA reads from shared memory or a load writes there
-    a_row: float = 1.27
-    b_row: float = 0.1802
-    missing_row: float = 2.111  # a row past the tensor's end, on top of the loaded ones
-    latency: float = 475.7  # over the number of stages in flight on the SM
-    round_trip: float = 41.12  # the least that a block takes over a stage of any depth
-    lone_warpgroup: float = 0.8162  # a factor on the MMAs, whose gaps no other warpgroup fills
-    lone_gap: float = 45.06
-    crowding: float = 1375.0  # once a call, where a second block may share an SM while others are empty
+    mma: float = 16.64  # for each 1024 elements of the tile
+    shared_row: float = 0.3199  # for each row that an MMA reads from shared memory or a load writes there
+    a_row: float = 0.7699
+    b_row: float = 0.02373
+    missing_row: float = 2.86  # a row past the tensor's end, on top of the loaded ones
+    latency: float = 370.4  # over the number of stages in flight on the SM
+    round_trip: float = 95.64  # the least that a block takes over a stage of any depth
+    lone_warpgroup: float = 1.106  # a factor on the MMAs, whose gaps no other warpgroup fills
+    lone_gap: float = 18.41
+    crowding: float = 994.0  # once a call, where a second block may share an SM while others are empty
     # Every step of every block, shared among the SMs.
-    power_mma: float = 11.56
-    power_shared_row: float = 0.02775
-    power_l2_row: float = 0.01886
-    l2_a_row: float = 0.3702
-    l2_b_row: float = 2.308
+    power_mma: float = 14.73
+    power_shared_row: float = 0.06006
+    power_l2_row: float = 0.01307
+    l2_a_row: float = 0.9297
+    l2_b_row: float = 2.185
     # For each 1024 bytes to or from DRAM.
-    dram: float = 0.2704
-    power_dram: float = 0.004278
+    dram: float = 0.2785
+    power_dram: float = 0.008211
+    # Operands that outgrow L2 are read again in every wave, and more so by smaller tiles.
+    reread: float = 82.78  # for each step, times the root of the tile's 1024s of elements
+    reread_share: float = 3.997
+    reread_from: float = 148.5  # Mi elements of A and B, at which that is in full force
     # None of the four hides the others wholly.
-    sm_share: float = 0.2654
-    power_share: float = 0.08163
-    l2_share: float = 0.108
-    dram_share: float = 0.005208
+    sm_share: float = 0.3409
+    power_share: float = 0.01631
+    l2_share: float = 0.003966
+    dram_share: float = 0.009616
     # Where they come close to each other, a blend of them is slower still.
-    sm_blend: float = 0.6291
-    l2_blend: float = 0.2892
-    dram_blend: float = 0.08689
+    sm_blend: float = 0.8651
+    l2_blend: float = 0.1525
+    dram_blend: float = 0.02556
     # Once a call, and once a tile.
-    launch: float = 1549.0
-    launch_beside: float = 1065.0  # where the block fits on an SM beside the previous kernel's
-    cluster: float = 44.6
-    tile: float = 1.866
-    epilogue: float = 44.27  # for each 1024 elements
-    reduction: float = 89.82  # for each 1024 sums that travel
+    launch: float = 991.6
+    launch_beside: float = 635.1  # where the block fits on an SM beside the previous kernel's
+    cluster: float = 334.2
+    tile: float = 3.091
+    epilogue: float = 51.62  # for each 1024 elements
+    short_store: float = 8.045  # the same, for each halving of a stored row below 128 bytes; never hidden
+    reduction: float = 82.13  # for each 1024 sums that travel
 
 
 FITTED = Fit()
@@ -74,11 +79,13 @@ def cost_formula(plan: Plan, fit: Fit = FITTED) -> str:
     l2 = depth * (a_rows * fit.l2_a_row + b_rows * fit.l2_b_row)
 
     sm_time, all_steps = f"{counts.waves} * {counts.steps} * {step}", f"{counts.blocks} * {counts.steps}"
+    outgrown = f"min((m + n) * k // {round(fit.reread_from * 2**20 / 1000)}, 1000)"
+    rereads = f"({counts.waves} - 1) * {counts.steps} * {outgrown}"
     limits = [
         sm_time,
         f"{all_steps} * {_ps(power)} // sm_count + {counts.kilobytes} * {_ps(fit.power_dram)}",
         f"{all_steps} * {_ps(l2)} // sm_count",
-        f"{counts.kilobytes} * {_ps(fit.dram)}",
+        f"max({counts.kilobytes} * {_ps(fit.dram)}, {rereads} * {round(fit.reread * depth * area**0.5)})",
     ]
     blend = (
         f"{sm_time} // 1000 * {_ps(fit.sm_blend)} + {all_steps} * {_ps(l2 * fit.l2_blend)} // sm_count + "
@@ -87,7 +94,8 @@ def cost_formula(plan: Plan, fit: Fit = FITTED) -> str:
     slowest = f"max(max(max({limits[0]}, {limits[1]}), max({limits[2]}, {limits[3]})), {blend})"
     unhidden = (
         f"{sm_time} // 1000 * {_ps(fit.sm_share)} + {counts.kilobytes} * {_ps(fit.dram_share)} + "
-        f"{all_steps} * {_ps(power * fit.power_share + l2 * fit.l2_share)} // sm_count"
+        f"{all_steps} * {_ps(power * fit.power_share + l2 * fit.l2_share)} // sm_count + "
+        f"{rereads} * {_ps(fit.reread_share * depth * area**0.5)} // 1000"
     )
 
     finish = fit.tile + area * (fit.epilogue * _epilogue_work(plan) + fit.reduction * (1 - 1 / plan.split_k))
@@ -96,6 +104,10 @@ def cost_formula(plan: Plan, fit: Fit = FITTED) -> str:
         finishing = f"{_ps(finish)} + {counts.waves} * max({_ps(finish)} - {counts.steps} * {_ps(busy)}, 0)"
     else:
         finishing = f"{counts.waves} * {_ps(finish + launch * (plan.persistence == 'none'))}"
+    halvings = sum(8 - staging.box.pitch.bit_length() for staging in plan.stagings_of(plan.problem.outputs))
+    finishing += (
+        f" + {counts.waves} * {_ps(area / (1 + plan.problem.epilogue.paired_acc) * halvings * fit.short_store)}"
+    )
     if neighbours > 1:
         finishing += f" + ({counts.waves} == 1) * {_ps(fit.crowding)}"
     return f"({slowest} + {unhidden} + {finishing} + {_ps(launch)}) // 1000 * {_handicap(plan)} // 100"
@@ -145,7 +157,10 @@ def _handicap(plan: Plan) -> int:
     """Per cent, for what the fit leaves out."""
     if plan.schedule == "general":
         return 250
-    return 100 + (plan.persistence == "dynamic") + 2 * (plan.schedule == "pingpong" and bool(plan.problem.tiles))
+    # TMA moves a box a row at a time, so short rows cost it more.
+    feeds = max({128: 0, 64: 15}.get(feed.box.pitch, 70) for feed in plan.feeds)
+    tiles = [{128: 2, 64: 3}.get(staging.box.pitch, 8) for staging in plan.stagings_of(plan.problem.tiles)]
+    return 100 + feeds + max(tiles, default=0) * (plan.schedule == "pingpong") + (plan.persistence == "dynamic")
 
 
 def _ps(nanoseconds: float) -> int:

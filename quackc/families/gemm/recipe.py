@@ -26,7 +26,7 @@ def make_recipe(plan: Plan) -> Recipe:
     for part in viewed:
         parameters += _view(problem, part)
     parameters += _addresses_and_scalars(plan)
-    parameters += [Value(f"{matrix.name}.aligned", "i32", _aligned(matrix)) for matrix in copied if general]
+    parameters += [Value(f"{matrix.name}.aligned", "i32", _copies_vectors(matrix)) for matrix in copied if general]
     parameters += [Value(f"{vector.name}.dtype", "i32", f"dtype({vector.name})") for vector in problem.vectors]
     sizes = {"m": "m", "n": "columns", "k": "k", "l": "batches", "work_items": "work_items"}
     sizes |= {f"last_{axis}": _last_tile(plan, axis) for axis in "mn"}
@@ -37,6 +37,7 @@ def make_recipe(plan: Plan) -> Recipe:
     parameters += [Value(name, "i32", formula) for name, formula in sizes.items()]
 
     must_align = [] if general else [box.matrix for box in boxes] + copied
+    whole_vectors = [] if general else [matrix for matrix in problem.outputs if plan.staging(matrix)] + copied
     clusters = "work_items" if plan.persistence == "none" else "min(work_items, resident_clusters)"
     return Recipe(
         parameters=tuple(parameters),
@@ -49,7 +50,7 @@ def make_recipe(plan: Plan) -> Recipe:
         rules=(
             Rule(f"work_items <= {2**28}", "the output has too many tiles"),
             *(Rule(_aligned(matrix), _alignment_message(matrix)) for matrix in must_align),
-            *(_whole_units(matrix) for matrix in problem.outputs if plan.staging(matrix)),
+            *(_whole_units(matrix) for matrix in whole_vectors),
         ),
         workspace_bytes=COUNTER_BYTES if plan.persistence == "dynamic" else 0,
     )
@@ -181,8 +182,12 @@ def _aligned(matrix: Matrix) -> str:
     return f"{aligned} and columns % {16 // matrix.element_bytes} == 0" if _splits_rows(matrix) else aligned
 
 
+def _copies_vectors(matrix: Matrix) -> str:
+    return f"{_aligned(matrix)} and {_whole_units(matrix).formula}"
+
+
 def _whole_units(matrix: Matrix) -> Rule:
-    """TMA loads stop at a row's last element, but its stores run on to the end of the 16 bytes that hold it."""
+    """TMA loads stop at a row's last element. Its stores, and cp.async's loads, run on to the end of its 16 bytes."""
     unit = 16 // matrix.element_bytes
     return Rule(
         f"{_sizes(matrix)[matrix.inner]} % {unit} == 0",

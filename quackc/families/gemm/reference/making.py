@@ -75,16 +75,19 @@ def make_case(op: Op, draft: Draft, number: int, device: torch.device) -> Case:
 
 
 def _sizes(problem: Problem, draft: Draft) -> tuple[dict[str, int], list[int]]:
-    m, columns = draft.m, draft.columns
+    m, columns, k = draft.m, draft.columns, draft.k
     matrices = (problem.b, *problem.outputs, *problem.tiles)
     if not draft.unaligned:
-        # TMA stores whole vectors, and the up half of a row must start on one.
+        # TMA stores whole vectors, a gather loads them, and the up half of a row must start on one.
         stored = problem.outputs[0].inner if problem.outputs[0].inner != problem.varlen else None
-        if stored == "m":
+        gathered = problem.a.inner if problem.gather else None
+        if "m" in (stored, gathered):
             m = _whole_vectors(m)
+        if gathered == "k":
+            k = _whole_vectors(k)
         if stored == "n" or any(matrix.pairing == "concat" and matrix.inner == "n" for matrix in matrices):
             columns = _whole_vectors(columns)
-    sizes = axis_sizes(m, columns * (1 + problem.epilogue.paired_acc), draft.k)
+    sizes = axis_sizes(m, columns * (1 + problem.epilogue.paired_acc), k)
     if not problem.varlen:
         return sizes | ({"l": draft.batches} if problem.batched else {}), []
     length = sizes[problem.varlen]
