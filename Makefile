@@ -29,6 +29,7 @@ $(BIN)/pip:
 # An editable install compiles the launcher in place, so it is repeated when the C sources change.
 $(INSTALLED): pyproject.toml setup.py $(shell find quackc/runtime/csrc -type f) | $(BIN)/pip
 	$(BIN)/pip install --disable-pip-version-check --quiet --editable '.[dev]'
+	$(BIN)/python -m compileall -q quackc
 	touch $@
 
 clean:

@@ -6,11 +6,8 @@ epilogues:
   residual: acc + residual[m, n]
 
 # The ops that a decoder spends its time in get schedules for every size.
-x-plain: &plain
-  family: gemm
-  dtype: [bf16, f16]
-  epilogue: [none, bias, residual]
-  exclude: [{dtype: f16, epilogue: [bias, residual]}]
+# For an f16 model, change the dtype on these two lines.
+x-plain: &plain {family: gemm, dtype: bf16, epilogue: [none, bias, residual]}
 x-gated: &gated {family: gemm, dtype: bf16, epilogue: swiglu}
 
 kernels:

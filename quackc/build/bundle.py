@@ -57,7 +57,7 @@ def check_destination(folder: Path) -> None:
 def publish(folder: Path, manifest: Manifest, cubins: Mapping[str, bytes]) -> bool:
     """Make the folder hold this bundle, given each variant's cubin by id. Returns whether anything was written."""
     files = {folder / entry["cubin"]: cubins[entry["id"]] for entry in manifest["variants"]}
-    files[folder / MANIFEST] = (render_json(manifest, _EXPANDED_LEVELS, {"tuning": 1}) + "\n").encode()  # last
+    files[folder / MANIFEST] = (render_json(manifest, _EXPANDED_LEVELS, {"variants": 2, "tuning": 1}) + "\n").encode()  # last
     (folder / _CUBINS).mkdir(parents=True, exist_ok=True)
     with locked(folder):
         outdated = [path for path, content in files.items() if not holds(path, content)]

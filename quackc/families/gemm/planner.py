@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, fields, replace
+from functools import lru_cache
 
 from quackc.families.gemm.plan import (
     BARRIER_BYTES,
@@ -39,6 +40,7 @@ class Schedule:
     stages: int | None = None  # None takes as many as fit
 
 
+@lru_cache(maxsize=16)  # a default schedule is planned to see that it is legal, and then again
 def make_plan(problem: Problem, schedule: Schedule, target: Target) -> Plan:
     general = schedule.schedule == "general"
     (_check_general if general else _check_hopper)(problem, schedule)
