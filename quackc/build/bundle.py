@@ -18,7 +18,8 @@ from quackc.model.manifest import MANIFEST, Manifest, read_manifest
 
 _CUBINS = "cubins"
 _CUBIN_NAME = re.compile(r"\w+\.[0-9a-f]{16}\.cubin")
-_EXPANDED_LEVELS = 5  # down to the list of a recipe's parameters, each of which gets a line
+_EXPANDED_LEVELS = 5  # down to the list of an op's tensors, each of which gets a line
+_COMPACT = {"variants": 2, "tuning": 1}  # there are many, and indentation would slow every load
 
 
 def cubin_path(variant_id: str, sha256: str) -> str:
@@ -57,7 +58,7 @@ def check_destination(folder: Path) -> None:
 def publish(folder: Path, manifest: Manifest, cubins: Mapping[str, bytes]) -> bool:
     """Make the folder hold this bundle, given each variant's cubin by id. Returns whether anything was written."""
     files = {folder / entry["cubin"]: cubins[entry["id"]] for entry in manifest["variants"]}
-    files[folder / MANIFEST] = (render_json(manifest, _EXPANDED_LEVELS, {"variants": 2, "tuning": 1}) + "\n").encode()  # last
+    files[folder / MANIFEST] = (render_json(manifest, _EXPANDED_LEVELS, _COMPACT) + "\n").encode()  # last
     (folder / _CUBINS).mkdir(parents=True, exist_ok=True)
     with locked(folder):
         outdated = [path for path, content in files.items() if not holds(path, content)]

@@ -38,6 +38,9 @@ class Fit(NamedTuple):
     reread: float = 82.78  # for each step, times the root of the tile's 1024s of elements
     reread_share: float = 3.997
     reread_from: float = 148.5  # Mi elements of A and B, at which that is in full force
+    # Tiles that load many rows for their area fall behind over a dozen waves, as if blocks drifted out of step.
+    drift: float = 0.6  # for each step and each row too many, once the drift is complete
+    drift_from: float = 10.5  # rows for each 1024 elements
     # None of the four hides the others wholly.
     sm_share: float = 0.3409
     power_share: float = 0.01631
@@ -108,6 +111,9 @@ def cost_formula(plan: Plan, fit: Fit = FITTED) -> str:
     finishing += (
         f" + {counts.waves} * {_ps(area / (1 + plan.problem.epilogue.paired_acc) * halvings * fit.short_store)}"
     )
+    drift = depth * max(a_rows + b_rows - fit.drift_from * area, 0) * fit.drift
+    drifted = f"min({counts.waves} - 1, 12) * (tiles_m > 1)"
+    finishing += f" + {counts.waves} * {counts.steps} * {drifted} * {_ps(drift / 12)}"
     if neighbours > 1:
         finishing += f" + ({counts.waves} == 1) * {_ps(fit.crowding)}"
     return f"({slowest} + {unhidden} + {finishing} + {_ps(launch)}) // 1000 * {_handicap(plan)} // 100"
