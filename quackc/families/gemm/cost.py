@@ -12,7 +12,7 @@ SM_SHARED_BYTES = 228 * 1024
 
 
 class Fit(NamedTuple):
-    """Nanoseconds, as scripts/fit_cost_model.py found them on an H100. A step is one stage of 64 along K."""
+    """Nanoseconds, fitted to an H100; scripts/fit_cost_model.py refits them. A step is one stage of 64 along K."""
 
     # One SM's step: the slowest of these.
     mma: float = 16.64  # for each 1024 elements of the tile
@@ -63,62 +63,6 @@ class Fit(NamedTuple):
 FITTED = Fit()
 
 
-def cost_formula(plan: Plan, fit: Fit = FITTED) -> str:
-    counts = _counts(plan)
-    rows, columns, depth = plan.rows.extent, plan.columns.extent, plan.tile_k / 64
-    area = rows * columns / 1024
-    a_rows, b_rows = (feed.extent / feed.sharers for feed in plan.feeds)
-    shared_rows = rows // 64 * (64 + columns) + rows + columns
-    neighbours = min(SM_SHARED_BYTES // (plan.shared_bytes + 1024), 1 if plan.registers else 2)
-    alone = (plan.warpgroups == 1 or plan.schedule == "pingpong") and plan.strips == 1
-
-    busy = depth * max(area * fit.mma * (fit.lone_warpgroup if alone else 1), shared_rows * fit.shared_row)
-    busy += fit.lone_gap * alone
-    loads = plan.feeds[0].extent * fit.a_row + plan.feeds[1].extent * fit.b_row
-    loading = f"{_ps(depth * loads)} + {counts.missing_rows} * {_ps(depth * fit.missing_row)}"
-    together = f"max(min({counts.waves}, {neighbours}), 1)"
-    step = f"max({_ps(busy)}, max({loading}, {_ps(max(fit.latency / plan.stages, fit.round_trip))} // {together}))"
-    power = depth * (area * fit.power_mma + shared_rows * fit.power_shared_row + (a_rows + b_rows) * fit.power_l2_row)
-    l2 = depth * (a_rows * fit.l2_a_row + b_rows * fit.l2_b_row)
-
-    sm_time, all_steps = f"{counts.waves} * {counts.steps} * {step}", f"{counts.blocks} * {counts.steps}"
-    outgrown = f"min((m + n) * k // {round(fit.reread_from * 2**20 / 1000)}, 1000)"
-    rereads = f"({counts.waves} - 1) * {counts.steps} * {outgrown}"
-    limits = [
-        sm_time,
-        f"{all_steps} * {_ps(power)} // sm_count + {counts.kilobytes} * {_ps(fit.power_dram)}",
-        f"{all_steps} * {_ps(l2)} // sm_count",
-        f"max({counts.kilobytes} * {_ps(fit.dram)}, {rereads} * {round(fit.reread * depth * area**0.5)})",
-    ]
-    blend = (
-        f"{sm_time} // 1000 * {_ps(fit.sm_blend)} + {all_steps} * {_ps(l2 * fit.l2_blend)} // sm_count + "
-        f"{counts.kilobytes} * {_ps(fit.dram_blend)}"
-    )
-    slowest = f"max(max(max({limits[0]}, {limits[1]}), max({limits[2]}, {limits[3]})), {blend})"
-    unhidden = (
-        f"{sm_time} // 1000 * {_ps(fit.sm_share)} + {counts.kilobytes} * {_ps(fit.dram_share)} + "
-        f"{all_steps} * {_ps(power * fit.power_share + l2 * fit.l2_share)} // sm_count + "
-        f"{rereads} * {_ps(fit.reread_share * depth * area**0.5)} // 1000"
-    )
-
-    finish = fit.tile + area * (fit.epilogue * _epilogue_work(plan) + fit.reduction * (1 - 1 / plan.split_k))
-    launch = (fit.launch_beside if neighbours > 1 else fit.launch) + fit.cluster * (plan.cluster > 1)
-    if plan.schedule == "pingpong":  # an epilogue shows only where it outlasts the other warpgroup's mainloop
-        finishing = f"{_ps(finish)} + {counts.waves} * max({_ps(finish)} - {counts.steps} * {_ps(busy)}, 0)"
-    else:
-        finishing = f"{counts.waves} * {_ps(finish + launch * (plan.persistence == 'none'))}"
-    halvings = sum(8 - staging.box.pitch.bit_length() for staging in plan.stagings_of(plan.problem.outputs))
-    finishing += (
-        f" + {counts.waves} * {_ps(area / (1 + plan.problem.epilogue.paired_acc) * halvings * fit.short_store)}"
-    )
-    drift = depth * max(a_rows + b_rows - fit.drift_from * area, 0) * fit.drift
-    drifted = f"min({counts.waves} - 1, 12) * (tiles_m > 1)"
-    finishing += f" + {counts.waves} * {counts.steps} * {drifted} * {_ps(drift / 12)}"
-    if neighbours > 1:
-        finishing += f" + ({counts.waves} == 1) * {_ps(fit.crowding)}"
-    return f"({slowest} + {unhidden} + {finishing} + {_ps(launch)}) // 1000 * {_handicap(plan)} // 100"
-
-
 class _Counts(NamedTuple):
     blocks: str  # tiles, or parts of tiles
     waves: str
@@ -144,6 +88,87 @@ def _counts(plan: Plan) -> _Counts:
         missing_rows=f"(max({plan.step('m')} - m, 0) + max({plan.step('n')} - columns, 0))",
         kilobytes=f"(({matrices}) // 512)",
     )
+
+
+def cost_formula(plan: Plan, fit: Fit = FITTED) -> str:
+    counts = _counts(plan)
+    total = f"{_mainloops(plan, fit, counts)} + {_overheads(plan, fit, counts)} + {_ps(_launch(plan, fit))}"
+    return f"({total}) // 1000 * {_handicap(plan)} // 100"
+
+
+def _mainloops(plan: Plan, fit: Fit, counts: _Counts) -> str:
+    area, depth, shared_rows = _area(plan), plan.tile_k / 64, _shared_rows(plan)
+    a_rows, b_rows = (feed.extent / feed.sharers for feed in plan.feeds)
+    loads = plan.feeds[0].extent * fit.a_row + plan.feeds[1].extent * fit.b_row
+    loading = f"{_ps(depth * loads)} + {counts.missing_rows} * {_ps(depth * fit.missing_row)}"
+    together = f"max(min({counts.waves}, {_neighbours(plan)}), 1)"
+    waiting = f"{_ps(max(fit.latency / plan.stages, fit.round_trip))} // {together}"
+    step = f"max({_ps(_mma_step(plan, fit))}, max({loading}, {waiting}))"
+    power = depth * (area * fit.power_mma + shared_rows * fit.power_shared_row + (a_rows + b_rows) * fit.power_l2_row)
+    l2 = depth * (a_rows * fit.l2_a_row + b_rows * fit.l2_b_row)
+
+    sm_time, all_steps = f"{counts.waves} * {counts.steps} * {step}", f"{counts.blocks} * {counts.steps}"
+    outgrown = f"min((m + n) * k // {round(fit.reread_from * 2**20 / 1000)}, 1000)"
+    rereads = f"({counts.waves} - 1) * {counts.steps} * {outgrown}"
+    limits = [
+        sm_time,
+        f"{all_steps} * {_ps(power)} // sm_count + {counts.kilobytes} * {_ps(fit.power_dram)}",
+        f"{all_steps} * {_ps(l2)} // sm_count",
+        f"max({counts.kilobytes} * {_ps(fit.dram)}, {rereads} * {round(fit.reread * depth * area**0.5)})",
+    ]
+    blend = (
+        f"{sm_time} // 1000 * {_ps(fit.sm_blend)} + {all_steps} * {_ps(l2 * fit.l2_blend)} // sm_count + "
+        f"{counts.kilobytes} * {_ps(fit.dram_blend)}"
+    )
+    slowest = f"max(max(max({limits[0]}, {limits[1]}), max({limits[2]}, {limits[3]})), {blend})"
+    unhidden = (
+        f"{sm_time} // 1000 * {_ps(fit.sm_share)} + {counts.kilobytes} * {_ps(fit.dram_share)} + "
+        f"{all_steps} * {_ps(power * fit.power_share + l2 * fit.l2_share)} // sm_count + "
+        f"{rereads} * {_ps(fit.reread_share * depth * area**0.5)} // 1000"
+    )
+    return f"{slowest} + {unhidden}"
+
+
+def _overheads(plan: Plan, fit: Fit, counts: _Counts) -> str:
+    """What each wave adds to its mainloop."""
+    area, waves = _area(plan), counts.waves
+    finish = fit.tile + area * (fit.epilogue * _epilogue_work(plan) + fit.reduction * (1 - 1 / plan.split_k))
+    if plan.schedule == "pingpong":  # an epilogue shows only where it outlasts the other warpgroup's mainloop
+        terms = [f"{_ps(finish)} + {waves} * max({_ps(finish)} - {counts.steps} * {_ps(_mma_step(plan, fit))}, 0)"]
+    else:
+        terms = [f"{waves} * {_ps(finish + _launch(plan, fit) * (plan.persistence == 'none'))}"]
+    halvings = sum(8 - staging.box.pitch.bit_length() for staging in plan.stagings_of(plan.problem.outputs))
+    terms.append(f"{waves} * {_ps(area / (1 + plan.problem.epilogue.paired_acc) * halvings * fit.short_store)}")
+    excess_rows = max(sum(feed.extent / feed.sharers for feed in plan.feeds) - fit.drift_from * area, 0)
+    drift = _ps(plan.tile_k / 64 * excess_rows * fit.drift / 12)
+    terms.append(f"{waves} * {counts.steps} * min({waves} - 1, 12) * (tiles_m > 1) * {drift}")
+    if _neighbours(plan) > 1:
+        terms.append(f"({waves} == 1) * {_ps(fit.crowding)}")
+    return " + ".join(terms)
+
+
+def _mma_step(plan: Plan, fit: Fit) -> float:
+    alone = (plan.warpgroups == 1 or plan.schedule == "pingpong") and plan.strips == 1
+    tensor_cores = _area(plan) * fit.mma * (fit.lone_warpgroup if alone else 1)
+    return plan.tile_k / 64 * max(tensor_cores, _shared_rows(plan) * fit.shared_row) + fit.lone_gap * alone
+
+
+def _launch(plan: Plan, fit: Fit) -> float:
+    return (fit.launch_beside if _neighbours(plan) > 1 else fit.launch) + fit.cluster * (plan.cluster > 1)
+
+
+def _area(plan: Plan) -> float:
+    return plan.rows.extent * plan.columns.extent / 1024
+
+
+def _shared_rows(plan: Plan) -> int:
+    rows, columns = plan.rows.extent, plan.columns.extent
+    return rows // 64 * (64 + columns) + rows + columns
+
+
+def _neighbours(plan: Plan) -> int:
+    """Blocks that an SM holds at once."""
+    return min(SM_SHARED_BYTES // (plan.shared_bytes + 1024), 1 if plan.registers else 2)
 
 
 def _epilogue_work(plan: Plan) -> float:
