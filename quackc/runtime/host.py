@@ -30,19 +30,21 @@ class Host:
                 self._variants[variant["op"]].append(variant)
             if len({variant["id"] for variant in manifest["variants"]}) < len(manifest["variants"]):
                 raise ValueError("two variants have the same id")
-            self._winners: dict[str, list[Winner]] = {op: [] for op in self._variants}
-            for winner in manifest.get("tuning", ()):
-                self._winners[winner["op"]].append(winner)
+            self._winners = self._by_op(manifest.get("tuning", ()))
             self.op_table = tables.op_table(manifest["least_driver"], self._ops)
 
     def use_table(self, winners: Sequence[Winner]) -> list[Winner]:
         """In place of the bundle's own, before any call. Returns the entries that were dropped."""
         owners = {variant["id"]: op for op, variants in self._variants.items() for variant in variants}
         kept, gone = present(winners, owners)
-        self._winners = {op: [] for op in self._variants}
-        for winner in kept:
-            self._winners[winner["op"]].append(winner)
+        self._winners = self._by_op(kept)
         return gone
+
+    def _by_op(self, winners: Sequence[Winner]) -> dict[str, list[Winner]]:
+        grouped: dict[str, list[Winner]] = {op: [] for op in self._variants}
+        for winner in winners:
+            grouped[winner["op"]].append(winner)
+        return grouped
 
     def variant_table(self, op: int) -> bytes:
         op_id = self._ops[op]["id"]

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from quackc.families.gemm.expression import ACTIVATIONS, GATED
 from quackc.families.gemm.plan import Plan
+from quackc.families.gemm.planner import RESERVED_BYTES
 
 SM_SHARED_BYTES = 228 * 1024
 
@@ -168,7 +169,7 @@ def _shared_rows(plan: Plan) -> int:
 
 def _neighbours(plan: Plan) -> int:
     """Blocks that an SM holds at once."""
-    return min(SM_SHARED_BYTES // (plan.shared_bytes + 1024), 1 if plan.registers else 2)
+    return min(SM_SHARED_BYTES // (plan.shared_bytes + RESERVED_BYTES), 1 if plan.registers else 2)
 
 
 def _epilogue_work(plan: Plan) -> float:

@@ -34,8 +34,9 @@ class Gemm:
 
     def variant(self, op: Op, schedule: Options, target: Target) -> Variant:
         fields: dict[str, Any] = dict(schedule)
-        plan = make_plan(problem_of(op.options), Schedule(**fields), target)
-        chosen = replace(Schedule(**fields), stages=plan.stages)
+        asked = Schedule(**fields)
+        plan = make_plan(problem_of(op.options), asked, target)
+        chosen = replace(asked, stages=plan.stages)
         module = "general" if plan.schedule == "general" else "sm90"
         return Variant(
             id=_name(op, chosen, target),

@@ -43,7 +43,10 @@ class Schedule:
 @lru_cache(maxsize=16)  # a default schedule is planned to see that it is legal, and then again
 def make_plan(problem: Problem, schedule: Schedule, target: Target) -> Plan:
     general = schedule.schedule == "general"
-    (_check_general if general else _check_hopper)(problem, schedule)
+    if general:
+        _check_general(schedule)
+    else:
+        _check_hopper(problem, schedule)
     a = _feed(problem, schedule, problem.a, "m")
     b = _feed(problem, schedule, problem.b, "n")
     rows, columns = (b, a) if schedule.swap_ab else (a, b)
@@ -84,7 +87,7 @@ def make_plan(problem: Problem, schedule: Schedule, target: Target) -> Plan:
     return _fit(plan, schedule.stages or (3 if general else None), target.shared_bytes)
 
 
-def _check_general(problem: Problem, schedule: Schedule) -> None:
+def _check_general(schedule: Schedule) -> None:
     if not set(schedule.tile) <= {64, 128}:
         raise Illegal("the general kernel's tile has sides of 64 or 128", "tile", "schedule")
     if schedule.tile_k not in (32, 64):
