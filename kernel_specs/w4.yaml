@@ -12,6 +12,7 @@ kernels:
   # compressed-tensors, GPTQ and AWQ in groups of 128.
   - {<<: *int4, epilogue: [none, swiglu], more_schedules: true}
   - {<<: *f16, zero_points: [false, true], epilogue: [none, swiglu], more_schedules: true}
+  - {<<: *f16, epilogue: bias, more_schedules: true}
   - {<<: *int4, epilogue: bias}
   - {<<: *f16, zero_points: [false, true], epilogue: bias}
   - {<<: *int4, zero_points: true, epilogue: [none, swiglu]}

@@ -58,9 +58,14 @@ _ONE_WAVE = (
     *({"tile": (64, 64), "cluster": cluster, **_DEEP, **_WIDE} for cluster in ((4, 2), (2, 4))),
     *_tiles("80x64", cluster=(2, 2), **_SWAPPED, **_DEEP, **_WIDE),
     *_tiles("96x64 104x64", **_PAIRS, **_SWAPPED, **_DEEP, **_WIDE),
+    *_tiles("48x64", cluster=(4, 2), **_SWAPPED, **_DEEP, **_WIDE),
+    *_tiles("96x64", cluster=(1, 4), **_SWAPPED, **_DEEP, **_WIDE),
+    *_tiles("96x64", cluster=(4, 2), stages=10, **_SWAPPED, **_WIDE),
+    *_tiles("128x64", cluster=(2, 4), stages=8, **_SWAPPED, **_WIDE),
+    *_tiles("160x64", cluster=(2, 4), **_SWAPPED, **_WIDE),
     *_tiles("104x128", **_SWAPPED, **_DEFERRED),
     *_tiles("96x128", **_ROW_PAIRS, **_SWAPPED, **_DEFERRED),
-    *_tiles("88x128 96x128 112x128", **_PAIRS, **_SWAPPED, **_DEFERRED),
+    *_tiles("88x128 96x128 112x128 120x128", **_PAIRS, **_SWAPPED, **_DEFERRED),
 )
 # Swapped, a tile takes tokens in eights, so that some size leaves little of the last wave empty.
 _WAVES = (
@@ -69,7 +74,10 @@ _WAVES = (
     *_tiles("144x128 240x128 112x256", **_ROW_PAIRS, **_SWAPPED, **_LARGE),
     *_tiles("128x224 192x192 256x128", **_PAIRS, **_LARGE),
     *_tiles("128x256 192x128", **_ROW_PAIRS, **_LARGE),
-    *_tiles("128x176", **_PAIRS, **_LARGE_PINGPONG),
+    *_tiles("200x128", **_SWAPPED, **_LARGE),
+    *_tiles("256x128", **_ROW_PAIRS, **_BALANCED),
+    *_tiles("128x192", **_PAIRS, **_BALANCED, **_PINGPONG),
+    *_tiles("128x176 128x208", **_PAIRS, **_LARGE_PINGPONG),
     *_tiles("176x128", **_PAIRS, **_SWAPPED, **_LARGE_PINGPONG),
     *_tiles("176x128 208x128", **_ROW_PAIRS, **_SWAPPED, **_LARGE_PINGPONG),
 )
@@ -108,6 +116,7 @@ _GATED = (
     *_tiles("128x128 128x208 192x112 192x128", **_ROW_PAIRS, **_PINGPONG),
     *_tiles("176x128", **_ROW_PAIRS, **_PINGPONG, **_SWAPPED),
     *_tiles("128x224 192x160 192x192", **_PAIRS, **_LARGE),
+    *_tiles("128x192", **_PAIRS, **_BALANCED, **_PINGPONG),
     *_tiles("192x128", **_ROW_PAIRS, **_LARGE_PINGPONG),
     *_tiles("176x128", **_ROW_PAIRS, **_SWAPPED, **_LARGE_PINGPONG),
 )
@@ -118,13 +127,15 @@ _FP8_BLOCK = (
     *_tiles("64x32 64x48 64x112 64x224 128x32 128x48 128x112 128x224"),
     *_tiles("128x64 128x128 192x128", 2),
     *_tiles("64x64", 4),
-    *_tiles("128x64 128x96 128x144 128x176 128x224 192x64 192x96 192x112 192x128", **_PAIRS),
+    *_tiles("128x64 128x96 128x144 128x160 128x176 128x224 192x64 192x96 192x112 192x128", **_PAIRS),
     *_tiles("192x128 256x128", **_ROW_PAIRS),
-    *_tiles("128x192", stages=4, **_PAIRS),  # a fifth leaves no room to copy scales ahead
+    # One more stage leaves no room to copy scales ahead.
+    *_tiles("128x96", stages=6, **_PAIRS),
+    *_tiles("128x192", stages=4, **_PAIRS),
     *_tiles("128x112", **_PAIRS, **_WIDE),
     *_tiles("128x256", stages=3, **_PAIRS, **_BALANCED, **_WIDE),  # the whole tile has buffers, which suits a short K
-    *_tiles("192x128", **_PAIRS, **_BALANCED),
-    *_tiles("192x128", **_ROW_PAIRS, **_BALANCED),
+    *_tiles("128x224 192x128", **_PAIRS, **_BALANCED),
+    *_tiles("128x224 192x128 256x128", **_ROW_PAIRS, **_BALANCED),
 )
 _FP8 = (*_FP8_BLOCK, *_tiles("176x128", **_PAIRS, **_SWAPPED))
 _FP8_FAST = (
@@ -137,7 +148,7 @@ _FP8_FAST = (
     *_tiles("128x176", **_PAIRS, **_PINGPONG),
     *_tiles("256x192", **_ROW_PAIRS),
     *_tiles("176x128 176x192", **_PAIRS, **_SWAPPED, **_LARGE),
-    *_tiles("128x176", **_PAIRS, **_LARGE_PINGPONG),
+    *_tiles("128x176 128x192", **_PAIRS, **_LARGE_PINGPONG),
     *_tiles("192x192", **_PAIRS, **_LARGE),
 )
 _FP8_GATED = (
@@ -146,6 +157,7 @@ _FP8_GATED = (
     *_tiles("16x256", 4, **_SWAPPED),
     *_tiles("64x224 128x128 128x224"),
     *_tiles("128x224 192x128", **_PAIRS),
+    *_tiles("192x128", **_PAIRS, **_BALANCED),
 )
 _QUANTISED = _tiles("64x256", 4)
 _QUANTISED_SWAPPED = _tiles("16x128 16x256 32x256 64x256", **_SWAPPED)
@@ -169,6 +181,8 @@ _GATHERED = (
 )
 _FP8_EXPERTS = (
     *_tiles("16x128 32x256 48x256 96x128", **_SWAPPED),
+    *_tiles("16x128", stages=12, **_SWAPPED),
+    *_tiles("32x128", **_DYNAMIC, **_SWAPPED),
     *_tiles("128x192 128x256", **_DYNAMIC),
     *_tiles("128x192 128x256", **_ROW_PAIRS, **_DYNAMIC),
     *_tiles("128x192", stages=4, **_DYNAMIC),

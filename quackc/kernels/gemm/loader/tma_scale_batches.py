@@ -6,7 +6,6 @@ few blocks of K, and so touches few cache lines, whichever axis of the scales is
 
 import cutlass
 from cutlass import Boolean, Int32, Int64, cute
-from cutlass.cute import arch
 
 from quackc.families.gemm.plan import LAPS
 from quackc.families.gemm.problem import SCALE_BLOCK
@@ -38,14 +37,14 @@ def load_tiles(cta: Cta, work: Work, state: State, early_stages: Int32) -> State
 def _fill(cta: Cta, work: Work, state: State) -> State:
     sources = _locate(cta, work)
     for step in cutlass.range(k_steps(work, SCALE_BLOCK), unroll=1):
+        full = pipeline.full_barrier(cta, state.stage)
         pipeline.wait_until_empty(cta, state)
         if (step == 0) | (divide(step + LEAD, BLOCKS)[1] == 0):
             _copy(cta, work, sources, step, state, select(step == 0, Int32(0), Int32(LEAD)))
         if divide(step, BLOCKS)[1] == 0:
-            arch.cp_async_commit_group()
-            arch.cp_async_wait_group(0)
-            arch.sync_warp()
-        barriers.arrive_for(pipeline.full_barrier(cta, state.stage), cta.plan.copy_threads, cta.lane == 0)
+            block_scales.arrive(cta, full)
+        else:  # its scales came with an earlier stage, for which every consumer has waited
+            barriers.arrive_for(full, cta.plan.copy_threads, cta.lane == 0)
         state = pipeline.advance(cta, state)
     return state
 
