@@ -15,54 +15,54 @@ class Fit(NamedTuple):
     """Nanoseconds, or factors; scripts/fit_cost_model.py prints them. A step is 128 bytes along K."""
 
     # One SM's step: the slowest of these.
-    mma: float = 8.211  # for each 1024 elements of the tile
-    shared_row: float = 0.2105  # for each row that an MMA reads from shared memory or a load writes there
-    a_row: float = 0.4431
-    b_row: float = 0.2957
-    missing_row: float = 1.325  # for each row past the tensor's end, on top of the slowest
-    own_b_row: float = 0.4871  # for each that this CTA fetches itself
-    latency: float = 571.9  # of a load, over the stages in flight on the SM
-    round_trip: float = 70.57  # the least that a CTA takes over a stage of any depth
-    wait_share: float = 0.3881  # of the wait for a stage, which the others never hide
-    split_step: float = 12.97  # CTAs that split K drift apart
+    mma: float = 8.909  # for each 1024 elements of the tile
+    shared_row: float = 0.2278  # for each row that an MMA reads from shared memory or a load writes there
+    a_row: float = 0.4619
+    b_row: float = 0.3738
+    missing_row: float = 1.397  # for each row past the tensor's end, on top of the slowest
+    own_b_row: float = 0.454  # for each that this CTA fetches itself
+    latency: float = 614.3  # of a load, over the stages in flight on the SM
+    round_trip: float = 76.81  # the least that a CTA takes over a stage of any depth
+    wait_share: float = 0.313  # of the wait for a stage, which the others never hide
+    split_step: float = 15.4  # CTAs that split K drift apart
     # Promoted FP8: one warpgroup's MMAs and additions follow each other.
-    promoted: float = 1.484  # a factor on the MMAs
-    promotion: float = 2.382  # for each 1024 accumulators of a warpgroup
-    promotion_wait: float = 66.7  # for each wait for MMAs
-    column_scale: float = 0.1855
-    stage_scales: float = 7.93  # where each stage waits for its own
+    promoted: float = 1.303  # a factor on the MMAs
+    promotion: float = 4.382  # for each 1024 accumulators of a warpgroup
+    promotion_wait: float = 17.1  # for each wait for MMAs
+    column_scale: float = 0.1593
+    stage_scales: float = 40.1  # where each stage waits for its own
     # Every step of every CTA, shared among the SMs.
-    power_mma: float = 8.291
-    power_ring: float = 6.494  # the same, over the stages: a shallow ring leaves gaps
-    power_a_row: float = 0.07329
-    l2_a_row: float = 0.1442
-    l2_b_row: float = 0.6134
+    power_mma: float = 8.994
+    power_ring: float = 5.741  # the same, over the stages: a shallow ring leaves gaps
+    power_a_row: float = 0.05709
+    l2_a_row: float = 0.1329
+    l2_b_row: float = 0.6266
     # For each 1024 bytes to or from DRAM.
-    dram_weights: float = 0.1451
-    dram_others: float = 0.1267  # L2 holds some of them
-    crowding: float = 0.1829  # a share more, where a second CTA may join an SM while others are empty
-    few_loads: float = 0.1104  # a share more where no SM has a CTA, and in proportion less until each has two
+    dram_weights: float = 0.1535
+    dram_others: float = 0.1308  # L2 holds some of them
+    crowding: float = 0.1892  # a share more, where a second CTA may join an SM while others are empty
+    few_loads: float = 0.1076  # a share more where no SM has a CTA, and in proportion less until each has two
     # CTAs drift out of step over a dozen waves, and then share fewer of their loads in L2.
-    drift: float = 0.0106  # for each step, wave and row
-    idle_tail: float = 0.3777  # for each row of B and each step that an SM stands idle in the last of several waves
+    drift: float = 0.01166  # for each step, wave and row
+    idle_tail: float = 0.3818  # for each row of B and each step that an SM stands idle in the last of several waves
     # None of the four hides the others wholly.
-    sm_share: float = 0.1752
-    power_share: float = 0.4741
-    l2_share: float = 0.64
-    dram_share: float = 0.9676
+    sm_share: float = 0.1851
+    power_share: float = 0.4132
+    l2_share: float = 0.602
+    dram_share: float = 0.8431
     # Once a call.
-    launch: float = 856.7
-    cluster: float = 282.5
-    counter: float = 453.5
-    last_store: float = 47.41  # for each 1024 elements
+    launch: float = 962.7
+    cluster: float = 280.9
+    counter: float = 431.7
+    last_store: float = 47.42  # for each 1024 elements
     # Once a tile.
-    epilogue: float = 19.52  # for each 1024 elements
-    store_wait: float = 52.2
-    short_store: float = 4.945  # for each 1024 elements and each halving
-    transposed: float = 10.94  # for each 1024 elements, with swapped operands
-    sender: float = 11.39  # for each other CTA of a cluster that splits K
-    reduction: float = 101.1  # for each 1024 accumulators that travel in a cluster
-    handover: float = 226.4  # for each 1024 of stream-K's
+    epilogue: float = 20.96  # for each 1024 elements
+    store_wait: float = 55.41
+    short_store: float = 5.483  # for each 1024 elements and each halving
+    transposed: float = 11.81  # for each 1024 elements, with swapped operands
+    sender: float = 10.21  # for each other CTA of a cluster that splits K
+    reduction: float = 110.9  # for each 1024 accumulators that travel in a cluster
+    handover: float = 230.5  # for each 1024 of stream-K's
 
 
 FITTED = Fit()

@@ -71,7 +71,7 @@ def _add_stage(
             following = await_next()
         warpgroup.wait_group(0)
         if is_last:
-            pipeline.release(cta, state.stage, Boolean(True))
+            wgmma_promoted.release(cta, state.stage)
         place = slice(first // 2, (first + plan.promoted_columns) // 2)
         acc[row_tile][place] = map(numbers.accumulate, acc[row_tile][place], products, factors)
     return acc, following

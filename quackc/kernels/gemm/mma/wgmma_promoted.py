@@ -9,6 +9,7 @@ from itertools import product
 
 import cutlass
 from cutlass import Boolean, Float32, Int32, cute
+from cutlass.cute import arch
 from cutlass.cute.nvgpu import warpgroup
 
 from quackc.families.gemm.plan import Plan, SmemOperand
@@ -58,10 +59,17 @@ def _add_stage(cta: Cta, acc: Accumulators, state: State) -> Accumulators:
         products = issue(cta, state.stage, row_tile, first, products)
         warpgroup.wait_group(0)
         if (row_tile, first) == mmas(plan)[-1]:
-            pipeline.release(cta, state.stage, Boolean(True))
+            release(cta, state.stage)
         place = slice(first // 2, (first + plan.promoted_columns) // 2)
         acc[row_tile][place] = map(numbers.accumulate, acc[row_tile][place], products, factors)
     return acc
+
+
+def release(cta: Cta, stage: Int32) -> None:
+    """One lane frees the stage for the whole warp, so every lane must have read its scales."""
+    if cta.plan.scales:
+        arch.sync_warp()
+    pipeline.release(cta, stage, Boolean(True))
 
 
 def mmas(plan: Plan) -> list[tuple[int, int]]:
