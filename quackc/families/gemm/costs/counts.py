@@ -25,8 +25,9 @@ def counts_of(plan: Plan) -> Counts:
         matrices = f"({varlen} + min(batches, {varlen}) * {'n' if varlen == 'm' else 'm'}) * {k} + m * n"
     elif varlen:
         matrices = "(m + n) * k + batches * m * n"
-    # A cluster lies within one GPC, and GPCs of 16 or 18 SMs leave some over from threes and fours.
-    usable = "sm_count" if plan.cluster <= 2 else "sm_count * 10 // 11"
+    # A cluster lies within one GPC, which leaves SMs over: an H100 holds 30 clusters of four, but not 40 of three.
+    share = "* 10 // 11" if plan.cluster % 3 else "* 8 // 9"
+    usable = "sm_count" if plan.cluster <= 2 else f"sm_count {share}"
     return Counts(
         ctas=f"{items} * {plan.cluster}",
         waves=f"ceil_div({items}, max({usable} // {plan.cluster}, 1))",

@@ -15,54 +15,54 @@ class Fit(NamedTuple):
     """Nanoseconds, or factors; scripts/fit_cost_model.py prints them. A step is 128 bytes along K."""
 
     # One SM's step: the slowest of these.
-    mma: float = 8.909  # for each 1024 elements of the tile
-    shared_row: float = 0.2278  # for each row that an MMA reads from shared memory or a load writes there
-    a_row: float = 0.4619
-    b_row: float = 0.3738
-    missing_row: float = 1.397  # for each row past the tensor's end, on top of the slowest
-    own_b_row: float = 0.454  # for each that this CTA fetches itself
-    latency: float = 614.3  # of a load, over the stages in flight on the SM
-    round_trip: float = 76.81  # the least that a CTA takes over a stage of any depth
-    wait_share: float = 0.313  # of the wait for a stage, which the others never hide
-    split_step: float = 15.4  # CTAs that split K drift apart
+    mma: float = 8.755  # for each 1024 elements of the tile
+    shared_row: float = 0.2237  # for each row that an MMA reads from shared memory or a load writes there
+    a_row: float = 0.4658
+    b_row: float = 0.3574
+    missing_row: float = 1.41  # for each row past the tensor's end, on top of the slowest
+    own_b_row: float = 0.4461  # for each that this CTA fetches itself
+    latency: float = 604.4  # of a load, over the stages in flight on the SM
+    round_trip: float = 75.65  # the least that a CTA takes over a stage of any depth
+    wait_share: float = 0.3189  # of the wait for a stage, which the others never hide
+    split_step: float = 13.99  # CTAs that split K drift apart
     # Promoted FP8: one warpgroup's MMAs and additions follow each other.
-    promoted: float = 1.303  # a factor on the MMAs
-    promotion: float = 4.382  # for each 1024 accumulators of a warpgroup
-    promotion_wait: float = 17.1  # for each wait for MMAs
-    column_scale: float = 0.1593
-    stage_scales: float = 40.1  # where each stage waits for its own
+    promoted: float = 1.315  # a factor on the MMAs
+    promotion: float = 4.645  # for each 1024 accumulators of a warpgroup
+    promotion_wait: float = 15.99  # for each wait for MMAs
+    column_scale: float = 0.1379
+    stage_scales: float = 39.83  # where each stage waits for its own
     # Every step of every CTA, shared among the SMs.
-    power_mma: float = 8.994
-    power_ring: float = 5.741  # the same, over the stages: a shallow ring leaves gaps
-    power_a_row: float = 0.05709
-    l2_a_row: float = 0.1329
-    l2_b_row: float = 0.6266
+    power_mma: float = 8.985
+    power_ring: float = 5.428  # the same, over the stages: a shallow ring leaves gaps
+    power_a_row: float = 0.04487
+    l2_a_row: float = 0.1354
+    l2_b_row: float = 0.6211
     # For each 1024 bytes to or from DRAM.
-    dram_weights: float = 0.1535
-    dram_others: float = 0.1308  # L2 holds some of them
-    crowding: float = 0.1892  # a share more, where a second CTA may join an SM while others are empty
-    few_loads: float = 0.1076  # a share more where no SM has a CTA, and in proportion less until each has two
+    dram_weights: float = 0.1516
+    dram_others: float = 0.1304  # L2 holds some of them
+    crowding: float = 0.1842  # a share more, where a second CTA may join an SM while others are empty
+    few_loads: float = 0.113  # a share more where no SM has a CTA, and in proportion less until each has two
     # CTAs drift out of step over a dozen waves, and then share fewer of their loads in L2.
-    drift: float = 0.01166  # for each step, wave and row
-    idle_tail: float = 0.3818  # for each row of B and each step that an SM stands idle in the last of several waves
+    drift: float = 0.01154  # for each step, wave and row
+    idle_tail: float = 0.3709  # for each row of B and each step that an SM stands idle in the last of several waves
     # None of the four hides the others wholly.
-    sm_share: float = 0.1851
-    power_share: float = 0.4132
-    l2_share: float = 0.602
-    dram_share: float = 0.8431
+    sm_share: float = 0.2053
+    power_share: float = 0.41
+    l2_share: float = 0.6077
+    dram_share: float = 0.8527
     # Once a call.
-    launch: float = 962.7
-    cluster: float = 280.9
-    counter: float = 431.7
-    last_store: float = 47.42  # for each 1024 elements
+    launch: float = 952.2
+    cluster: float = 311.1
+    counter: float = 437.2
+    last_store: float = 48.65  # for each 1024 elements
     # Once a tile.
-    epilogue: float = 20.96  # for each 1024 elements
-    store_wait: float = 55.41
-    short_store: float = 5.483  # for each 1024 elements and each halving
-    transposed: float = 11.81  # for each 1024 elements, with swapped operands
-    sender: float = 10.21  # for each other CTA of a cluster that splits K
-    reduction: float = 110.9  # for each 1024 accumulators that travel in a cluster
-    handover: float = 230.5  # for each 1024 of stream-K's
+    epilogue: float = 21.19  # for each 1024 elements
+    store_wait: float = 56.4
+    short_store: float = 5.066  # for each 1024 elements and each halving
+    transposed: float = 10.36  # for each 1024 elements, with swapped operands
+    sender: float = 10.32  # for each other CTA of a cluster that splits K
+    reduction: float = 109.7  # for each 1024 accumulators that travel in a cluster
+    handover: float = 229.6  # for each 1024 of stream-K's
 
 
 FITTED = Fit()
