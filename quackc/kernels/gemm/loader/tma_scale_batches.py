@@ -37,6 +37,7 @@ def load_tiles(cta: Cta, work: Work, state: State, early_stages: Int32) -> State
 def _fill(cta: Cta, work: Work, state: State) -> State:
     sources = _locate(cta, work)
     for step in cutlass.range(k_steps(work, SCALE_BLOCK), unroll=1):
+        # Ahead of the wait, or ptxas may address it by a negative offset, and racecheck then misses the arrival.
         full = pipeline.full_barrier(cta, state.stage)
         pipeline.wait_until_empty(cta, state)
         if (step == 0) | (divide(step + LEAD, BLOCKS)[1] == 0):
