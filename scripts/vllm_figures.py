@@ -176,7 +176,7 @@ def distances(llm: Any, reference: Any, texts: list[dict[str, list[int]]]) -> di
 
 def accuracy(checkpoint: Path, engine: dict[str, Any]) -> dict[str, float]:
     llm = start_engine(checkpoint, **{"max_model_len": 256, "kv_cache_memory_bytes": 2**30} | engine)
-    return distances(llm, exact_model(checkpoint), prompts(llm, 16, 96))
+    return distances(llm, exact_model(checkpoint), prompts(llm, 64, 96))
 
 
 def main() -> None:

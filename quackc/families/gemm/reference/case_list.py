@@ -40,6 +40,7 @@ def _few(problem: Problem) -> Iterator[CaseSpec]:
     yield CaseSpec("a single row", 1, 24, 8)
     yield CaseSpec("ragged tiles", 136, 264, 72, layout="packed", permuted=problem.grouped)
     yield CaseSpec("odd sizes", 67, 35, 41, layout="packed", unaligned=True)
+    yield CaseSpec("K longer than the ring", 72, 136, 2504)  # only then is a stage freed and filled again
 
 
 def _shapes() -> Iterator[CaseSpec]:
