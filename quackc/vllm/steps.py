@@ -19,10 +19,14 @@ def _tupled(results: Any) -> Tensors:
     return results if isinstance(results, tuple) else (results,)
 
 
-def _block_scales(x: Tensor, columns: int) -> Tensor:
-    """With the tokens contiguous, as a dense GEMM reads them fastest."""
+def empty_scales(x: Tensor, blocks: int) -> Tensor:
+    """With the tokens contiguous and each block's aligned to 16 bytes, as a dense GEMM reads them fastest."""
     rows = x.shape[0]
-    return x.new_empty_strided((rows, -(-columns // BLOCK)), (1, rows), dtype=torch.float32)
+    return x.new_empty_strided((rows, blocks), (1, (rows + 3) // 4 * 4), dtype=torch.float32)
+
+
+def _block_scales(x: Tensor, columns: int) -> Tensor:
+    return empty_scales(x, -(-columns // BLOCK))
 
 
 def _quantising(x: Tensor, to: Quantisation, static_scale: Tensor | None) -> dict[str, Any]:

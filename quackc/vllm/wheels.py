@@ -22,6 +22,7 @@ from quackc.torch.operators import NAMESPACE
 from quackc.torch.signatures import Signature
 from quackc.triton import install
 from quackc.vllm.formats import LeftAlone
+from quackc.vllm.steps import empty_scales
 
 TOKENS = (1, 16, 64, 512, 4096)  # at which a step is rehearsed
 _USUAL_SM_COUNT = 132
@@ -155,8 +156,9 @@ class Step:
 
     def empty_results(self, x: Tensor) -> list[Tensor]:
         def empty(like: Tensor) -> Tensor:
-            strides = (like.shape[1], 1) if like.stride(1) == 1 else (1, x.shape[0])
-            return torch.empty_strided((x.shape[0], like.shape[1]), strides, dtype=like.dtype, device=x.device)
+            if like.stride(1) != 1:
+                return empty_scales(x, like.shape[1])
+            return x.new_empty((x.shape[0], like.shape[1]), dtype=like.dtype)
 
         return list(map(empty, self.example_results))
 

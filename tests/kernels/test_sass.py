@@ -52,6 +52,20 @@ def test_a_work_index_has_arrived_before_another_cta_is_told_that_its_slot_is_fr
     assert all(re.search(rf", {register}\b", between) for register, between in reads)
 
 
+@pytest.mark.parametrize("tile", ["tile: 128x256", "tile: 128x192, stages: 4"])
+def test_promoted_mmas_are_awaited_in_fours_and_nothing_slow_lies_in_their_loop(tmp_path, tile):
+    project = Project(tmp_path)
+    entry = f"dtype: e4m3, scaling: block, {tile}, cluster: 2x1, persistence: balanced, fallback: false"
+    project.spec.write_text(f"arch: sm_90a\nkernels: [{{family: gemm, {entry}}}]")
+    project.build()
+    listing = listing_of(project.bundle / project.manifest["variants"][0]["cubin"])
+    before, loop, after = re.fullmatch(r"(.*?)( QGMMA.*QGMMA.*?;)(.*)", listing, re.DOTALL).groups()
+    assert loop.count("QGMMA") == 4 * len(re.findall(r"QGMMA[^;]*gsb0", loop))
+    assert not re.search("BRA|S2UR|TRYWAIT", loop)
+    assert "MUFU.RCP" not in after  # the next tile comes ready located
+    assert "LDGSTS.E.BYPASS.128" in before  # scales in vectors
+
+
 def listing_of(cubin):
     return subprocess.run([NVDISASM, "-c", cubin], capture_output=True, text=True, check=True).stdout
 

@@ -132,7 +132,10 @@ _FP8_BLOCK = (
     # One more stage leaves no room to copy scales ahead.
     *_tiles("128x96", stages=6, **_PAIRS),
     *_tiles("128x192", stages=4, **_PAIRS),
+    *_tiles("128x192", stages=4, **_ROW_PAIRS, **_WIDE),
+    *_tiles("128x192", stages=4, **_PAIRS, **_BALANCED, **_WIDE),
     *_tiles("128x112", **_PAIRS, **_WIDE),
+    *_tiles("128x256", **_ROW_PAIRS, **_BALANCED),
     *_tiles("128x256", stages=3, **_PAIRS, **_BALANCED, **_WIDE),  # the whole tile has buffers, which suits a short K
     *_tiles("128x224 192x128", **_PAIRS, **_BALANCED),
     *_tiles("128x224 192x128 256x128", **_ROW_PAIRS, **_BALANCED),

@@ -20,6 +20,7 @@ from quackc.model.errors import Illegal
 SWIZZLE_SPAN = 128
 SWIZZLE_PERIOD = 8 * SWIZZLE_SPAN
 MOST_STAGES = 16
+RELAY_SLOTS = 5  # two barriers, and the six words of a work item
 RESERVED_BYTES = 1024  # of an SM's shared memory, for each resident CTA
 
 AnyPlan = TypeVar("AnyPlan", bound=Plan)
@@ -81,6 +82,7 @@ class _Needs(NamedTuple):
     partials: int
     warps: int
     has_producer: bool
+    relays_work: bool
 
 
 def _needs(plan: Plan) -> _Needs:
@@ -104,6 +106,7 @@ def _needs(plan: Plan) -> _Needs:
         partials=partials,
         warps=warps,
         has_producer=plan.has_producer,
+        relays_work=plan.relays_work,
     )
 
 
@@ -137,6 +140,7 @@ def _offsets(needs: _Needs, stages: int, chunk: int, load_depth: int) -> list[in
         WORK_SLOTS,
         needs.warps,
         needs.warps,
+        RELAY_SLOTS * needs.relays_work,
     ):
         offsets.append(take(count * BARRIER_BYTES * needs.has_producer, BARRIER_BYTES))
     return [*offsets, end]

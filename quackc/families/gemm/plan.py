@@ -118,7 +118,7 @@ class Scales:
 
     @property
     def slot_bytes(self) -> int:
-        """Slots that are filled at once start in different banks."""
+        """Slots that are filled at once start in different banks, and those of rows have room for one more vector."""
         return -(-self.count // 4) * 16 + 32 * (self.slots > 1 and self.count % 16 == 0)
 
 
@@ -147,6 +147,7 @@ class Barriers(NamedTuple):
     work_index: int = 0
     partial_full: int = 0
     partial_empty: int = 0
+    relay: int = 0
 
 
 @dataclass(frozen=True)
@@ -172,6 +173,8 @@ class Plan:
     promoted_columns: int = 0  # of one MMA, where each stage is accumulated apart and then added in f32
     ends_in_ring: bool = False  # a CTA's last tile is stored through the ring, which is free by then
     pins_invariants: bool = False  # the ring's address and the cache policy stay in registers
+    shuffles_invariants: bool = False  # the same by a shuffle, and the rank too, which ptxas cannot compute again
+    relays_work: bool = False  # a spare producer warp locates the tiles for the consumers
     column_groups: int = 1  # warpgroups that each take all of the rows, and a part of the columns
     steps_ahead: int = 0  # how many steps of sixteen columns ldmatrix runs ahead of mma.sync
     held_phases: int = 0  # passes over the epilogue's operand buffers that move into registers during the mainloop
@@ -249,6 +252,12 @@ class Plan:
     def stage_releases(self) -> int:
         """Arrivals that free a stage. It is multicast into, so every CTA of the cluster must have read its own."""
         return self.tile_warps * self.k_slices * self.cluster_m * self.cluster_n
+
+    @property
+    def stage_readers(self) -> int:
+        """Threads that also arrive, each for its own loads of what cp.async wrote: racecheck follows no warp sync."""
+        reads_copies = bool(self.scales) or (self.problem.gather and self.uses_mma_sync)
+        return 32 * self.tile_warps * self.k_slices if reads_copies and not self.uses_tmem else 0
 
     @property
     def tile_warps(self) -> int:

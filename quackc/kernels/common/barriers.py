@@ -21,14 +21,10 @@ def wait(barrier: Int32, phase: Int32) -> None:
     )
 
 
-def wait_if(barrier: Int32, phase: Int32, needed: Boolean) -> None:
-    ptx(
-        "{ .reg .pred over; @!$2 bra DONE; RETRY: mbarrier.try_wait.parity.shared::cta.b64 over, [$0], $1, 10000000; "
-        "@!over bra RETRY; DONE: }",
-        barrier,
-        phase,
-        needed,
-    )
+def is_over(barrier: Int32, phase: Int32) -> Boolean:
+    """Whether `wait` would return at once."""
+    text = "{ .reg .pred over; mbarrier.test_wait.parity.shared::cta.b64 over, [$1], $2; selp.b32 $0, 1, 0, over; }"
+    return ptx(text, barrier, phase, returns=[Int32])[0] != 0
 
 
 def arrive_for(barrier: Int32, arrivals: int, when: Boolean) -> None:

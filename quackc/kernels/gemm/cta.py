@@ -19,6 +19,11 @@ def _part(kind: str) -> Any:
     return property(lambda cta: import_module(cta.plan.parts.module(kind)))
 
 
+def _opaque_zero(parameters: dict[str, Any]) -> Int32:
+    """A band is never negative, but ptxas cannot know that."""
+    return parameters["band"] >> 31
+
+
 @dataclass(frozen=True)  # or the DSL would take each call of a part for a change, and carry all this through loops
 class Cta:
     plan: Plan
@@ -34,13 +39,18 @@ class Cta:
     def here(cls, plan: Plan, parameters: dict[str, Any]) -> "Cta":
         shared = Int32(arch.get_dyn_smem(Uint8, alignment=1024).toint())
         if plan.pins_invariants:
-            # A band is never negative. But ptxas cannot know that, and so stops computing these again at every stage.
-            zero = parameters["band"] >> 31
+            zero = _opaque_zero(parameters)  # with it, ptxas stops computing these again at every stage
             shared += zero
             parameters = parameters | {"b.policy": tma.evict_first_if(parameters["b.streamed"] != 0) ^ Int64(zero)}
         thread = arch.thread_idx()[0]
         rank = divide(arch.block_idx()[0], plan.cluster)[1]
+        if plan.shuffles_invariants:
+            shared, rank = (arch.make_warp_uniform(value + (thread & zero)) for value in (shared, rank))
         return cls(plan, parameters, shared, arch.make_warp_uniform(thread >> 5), thread & 31, rank)
+
+    @property
+    def opaque_zero(self) -> Int32:
+        return _opaque_zero(self.parameters)
 
     @property
     def warpgroup(self) -> Int32:

@@ -22,7 +22,7 @@ def initialise(cta: Cta) -> None:
     plan = cta.plan
     for stage in range(plan.stages):
         barriers.initialise(full_barrier(cta, stage), 1 + plan.copy_threads)
-        barriers.initialise(cta.barrier(plan.barriers.empty, stage), plan.stage_releases)
+        barriers.initialise(cta.barrier(plan.barriers.empty, stage), plan.stage_releases + plan.stage_readers)
 
 
 def first_state() -> State:
@@ -88,6 +88,17 @@ def release_previous(cta: Cta, state: State, when: Boolean) -> None:
 
 
 def release(cta: Cta, stage: Int32, when: Boolean) -> None:
+    release_for_thread(cta, stage, when)
+    release_for_warp(cta, stage, when)
+
+
+def release_for_thread(cta: Cta, stage: Int32, when: Boolean) -> None:
+    """After its own last load from the stage, which may be well before the MMAs end."""
+    if cta.plan.stage_readers:
+        barriers.arrive(cta.barrier(cta.plan.barriers.empty, stage), when)
+
+
+def release_for_warp(cta: Cta, stage: Int32, when: Boolean) -> None:
     plan = cta.plan
     empty = cta.barrier(plan.barriers.empty, stage)
     if plan.multicasts:

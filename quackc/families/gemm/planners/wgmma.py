@@ -65,6 +65,8 @@ def make_plan(problem: Problem, schedule: Schedule, target: Target) -> Plan:
     if problem.promotes:
         plan = replace(plan, promoted_columns=_promoted_columns(plan))
     plan = replace(plan, pins_invariants=plan.stores_wide)
+    if _takes_turns(plan):
+        plan = replace(plan, pins_invariants=True, shuffles_invariants=True, relays_work=_can_relay(plan))
     if plan.accumulators > (most := registers.most_accumulators(plan)):
         raise common.too_many_accumulators(plan, schedule, most)
     plan = _staged(plan, schedule, target)
@@ -135,19 +137,29 @@ def _staged(plan: Plan, schedule: Schedule, target: Target) -> Plan:
         parts = plan.parts._replace(mma="wgmma_lookahead", loader="tma_scale_batches" if plan.scales else "tma")
         scales = tuple(replace(side, slots=LAPS) for side in plan.scales)
         with suppress(Illegal):
-            ahead = common.fit_stages(replace(plan, parts=parts, scales=scales, pins_invariants=True), schedule, target)
+            ahead = common.fit_stages(replace(plan, parts=parts, scales=scales), schedule, target)
             return ahead if ahead.stages == usual.stages else usual
     return usual
 
 
+def _takes_turns(plan: Plan) -> bool:
+    """Whether warpgroups promote in turn. Each instruction between one's groups of MMAs is then lost time."""
+    return plan.problem.promotes and plan.warpgroups > 1 and not (plan.swapped or plan.problem.gather)
+
+
 def _can_look_ahead(plan: Plan) -> bool:
-    """It pays where warpgroups take turns on the tensor cores, and needs registers for the next stage's scales."""
+    """It needs registers for the next stage's scales."""
     problem = plan.problem
-    if not problem.promotes or plan.warpgroups < 2 or plan.swapped or problem.gather:
+    if not _takes_turns(plan):
         return False
     column_scales = plan.scales[1].count if plan.scales else 0
     is_light = not problem.tiles and len(problem.outputs) == 1 and registers.early_loads(plan) <= MOST_EARLY_LOADS
     return is_light and column_scales <= MOST_COLUMN_SCALES and plan.row_tiles * plan.columns.extent <= 256
+
+
+def _can_relay(plan: Plan) -> bool:
+    """A producer that gives registers away is a whole warpgroup, and so has a warp to spare."""
+    return bool(plan.registers) and plan.parts.reducer == "none" and plan.persistence != "none"
 
 
 def _ends_in_ring(plan: Plan) -> bool:

@@ -40,7 +40,7 @@ def _few(problem: Problem) -> Iterator[CaseSpec]:
     yield CaseSpec("a single row", 1, 24, 8)
     yield CaseSpec("ragged tiles", 136, 264, 72, layout="packed", permuted=problem.grouped)
     yield CaseSpec("odd sizes", 67, 35, 41, layout="packed", unaligned=True)
-    yield CaseSpec("K longer than the ring", 72, 136, 2504)  # only then is a stage freed and filled again
+    yield CaseSpec("K longer than the ring", 138, 136, 2504, transposed_scales=True)  # so that stages are reused
 
 
 def _shapes() -> Iterator[CaseSpec]:
@@ -176,6 +176,8 @@ def _scales(problem: Problem) -> Iterator[CaseSpec]:
                     f"{layout} {order}scales", 133, 264, 656, scale_layout=layout, transposed_scales=transposed
                 )
     if problem.scaling == "block":
+        for m in 536, 539:  # whose groups start within a vector
+            yield CaseSpec(f"{m} transposed scales a block", m, 264, 2448, transposed_scales=True)
         paired = problem.epilogue.paired_acc
         for n in 576, 640, 2112, *(384, 272) * paired:
             unaligned = problem.b.pairing == "concat"

@@ -20,6 +20,7 @@ from quackc.kernels.gemm.cta import Cta
 from quackc.kernels.gemm.entry import pingpong, producer
 from quackc.kernels.gemm.epilogue import deferred, tma_transfers, vectors
 from quackc.kernels.gemm.epilogue.finish import finish
+from quackc.kernels.gemm.scheduler import relay
 from quackc.kernels.gemm.work import Work, begin, end, first_work, k_steps, next_work
 
 
@@ -38,6 +39,9 @@ def gemm(plan: Plan, parameters: dict[str, Any]) -> None:
         _rebalance(plan, producing=True)
         if (cta.warp & 3) < plan.producer_warps:
             _produce(cta)
+        if const_expr(plan.relays_work):  # noqa: SIM102
+            if (cta.warp & 3) == 3:
+                relay.run(cta)
     else:
         _rebalance(plan, producing=False)
         _consume(cta)
@@ -49,7 +53,9 @@ def _initialise(cta: Cta) -> None:
     if cta.plan.pingpong:
         pingpong.initialise(cta)
     cta.reducer.initialise(cta)
-    cta.scheduler.initialise(cta, 4 * cta.plan.warpgroups + cta.plan.producer_warps)
+    cta.scheduler.initialise(cta, cta.plan.producer_warps + (1 if cta.plan.relays_work else 4 * cta.plan.warpgroups))
+    if cta.plan.relays_work:
+        relay.initialise(cta)
 
 
 def _rebalance(plan: Plan, producing: bool) -> None:
@@ -89,6 +95,8 @@ def _consume(cta: Cta) -> None:
         acc, state = cta.mma.multiply(cta, needed, state, transfers.prefetches() + deferred.stores(cta, waiting))
         if const_expr(cta.plan.pingpong):
             pingpong.pass_turn(cta)
+        elif const_expr(cta.plan.relays_work):
+            following = relay.receive(cta, work, tiles_done)
         else:
             following = next_work(cta, work)  # while the last MMAs run
         acc = cta.mma.collect(cta, needed, acc, state)

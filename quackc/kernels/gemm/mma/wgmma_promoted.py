@@ -9,7 +9,6 @@ from itertools import product
 
 import cutlass
 from cutlass import Boolean, Float32, Int32, cute
-from cutlass.cute import arch
 from cutlass.cute.nvgpu import warpgroup
 
 from quackc.families.gemm.plan import Plan, SmemOperand
@@ -26,6 +25,8 @@ from quackc.kernels.gemm.work import Work
 MMA_K = 32
 # A descriptor's upper word: 1024 bytes from one group of eight rows to the next, and the 128-byte swizzle.
 LAYOUT = 1024 // 16 | 1 << 30
+
+Group = tuple[int, int]  # a stage's MMAs that are awaited together: their row tile, and their first column
 
 
 def multiply(
@@ -52,46 +53,50 @@ def _add_stage(cta: Cta, acc: Accumulators, state: State) -> Accumulators:
     products: list[Float32] = []
     load = cache(partial(block_scales.factors, cta, state.stage, width=plan.promoted_columns))
     # Loads are slow beside MMAs, so all start at once, unless a scale for each column leaves no registers for that.
-    for mma in mmas(plan) if plan.scales and plan.scales[1].granule > 1 else ():
-        load(*mma)
-    for row_tile, first in mmas(plan):
-        factors = load(row_tile, first)
-        products = issue(cta, state.stage, row_tile, first, products)
-        warpgroup.wait_group(0)
-        if (row_tile, first) == mmas(plan)[-1]:
-            release(cta, state.stage)
-        place = slice(first // 2, (first + plan.promoted_columns) // 2)
-        acc[row_tile][place] = map(numbers.accumulate, acc[row_tile][place], products, factors)
+    for group in groups(plan) if plan.scales and plan.scales[1].granule > 1 else ():
+        load(*group)
+    for group in groups(plan):
+        factors = load(*group)
+        for k in range(0, plan.tile_k, MMA_K):
+            products = issue(cta, state.stage, group, k, products)
+        if group == groups(plan)[-1]:
+            pipeline.release_for_thread(cta, state.stage, Boolean(True))
+        promote(cta, state.stage, group, acc, products, factors)
     return acc
 
 
-def release(cta: Cta, stage: Int32) -> None:
-    """One lane frees the stage for the whole warp, so every lane must have read its scales."""
-    if cta.plan.scales:
-        arch.sync_warp()
-    pipeline.release(cta, stage, Boolean(True))
-
-
-def mmas(plan: Plan) -> list[tuple[int, int]]:
-    """The row tile and the first column of each that a stage takes."""
+def groups(plan: Plan) -> list[Group]:
     return list(product(range(plan.row_tiles), range(0, plan.columns.extent, plan.promoted_columns)))
 
 
-def issue(cta: Cta, stage: Int32, row_tile: int, first: int, spent: list[Float32]) -> list[Float32]:
-    """The results come with `wait_group`. They take the `spent` registers, or ptxas gives fresh ones, and spills."""
-    plan, count = cta.plan, cta.plan.promoted_columns // 2
+def issue(cta: Cta, stage: Int32, group: Group, k: int, products: list[Float32]) -> list[Float32]:
+    """One MMA. Even a group's first takes the registers of `products`, or ptxas gives it fresh ones, and spills."""
+    plan, count, (row_tile, first) = cta.plan, cta.plan.promoted_columns // 2, group
     types = f"f32.{plan.rows.matrix.dtype}.{plan.columns.matrix.dtype}"
     mma = f"m64n{plan.promoted_columns}k{MMA_K}.{types} {vector_of(0, count)}"
-    text = "{ .reg .b32 r, c; .reg .b64 rows, columns; wgmma.fence.sync.aligned; "
-    for k in range(0, plan.tile_k, MMA_K):
-        text += (
-            f"add.u32 r, ${count}, {k // 16}; mov.b64 rows, {{r, {LAYOUT}}}; "
-            f"add.u32 c, ${count + 1}, {k // 16}; mov.b64 columns, {{c, {LAYOUT}}}; "
-            f"wgmma.mma_async.sync.aligned.{mma}, rows, columns, {int(k > 0)}, 1, 1; "
-        )
+    text = (
+        "wgmma.fence.sync.aligned; " * (k == 0)
+        + f"add.u32 r, ${count}, {k // 16}; mov.b64 rows, {{r, {LAYOUT}}}; "
+        + f"add.u32 c, ${count + 1}, {k // 16}; mov.b64 columns, {{c, {LAYOUT}}}; "
+        + f"wgmma.mma_async.sync.aligned.{mma}, rows, columns, {int(k > 0)}, 1, 1; "
+        + "wgmma.commit_group.sync.aligned; " * (k + MMA_K == plan.tile_k)
+    )
     row = (cta.warpgroup + row_tile * plan.warpgroups) * wgmma.MMA_ROWS
     starts = _start(cta, plan.rows, stage, row), _start(cta, plan.columns, stage, first)
-    return ptx(text + "wgmma.commit_group.sync.aligned; }", *starts, returns=[Float32] * count, over=spent)
+    scoped = f"{{ .reg .b32 r, c; .reg .b64 rows, columns; {text} }}"
+    return ptx(scoped, *starts, returns=[Float32] * count, over=products)
+
+
+def promote(
+    cta: Cta, stage: Int32, group: Group, acc: Accumulators, products: list[Float32], factors: block_scales.Factors
+) -> None:
+    """Wait for a group's MMAs, and add their products to `acc`."""
+    warpgroup.wait_group(0)
+    if group == groups(cta.plan)[-1]:
+        pipeline.release_for_warp(cta, stage, Boolean(True))
+    row_tile, first = group
+    place = slice(first // 2, (first + cta.plan.promoted_columns) // 2)
+    acc[row_tile][place] = map(numbers.accumulate, acc[row_tile][place], products, factors)
 
 
 def _start(cta: Cta, operand: SmemOperand, stage: Int32, row: Int32 | int) -> Int32:

@@ -1,6 +1,6 @@
 """The slots through which a dynamic scheduler tells all of a cluster's warps their next work item."""
 
-from cutlass import Int32
+from cutlass import Boolean, Int32
 
 from quackc.families.gemm.plan import WORK_SLOTS
 from quackc.kernels.common import barriers
@@ -10,9 +10,10 @@ from quackc.kernels.gemm.work import Cursor
 
 
 def initialise(cta: Cta, warps: int) -> None:
+    arrivals = cta.plan.cluster if cta.plan.cluster > 1 else 32
     for slot in range(WORK_SLOTS):
         barriers.initialise(cta.barrier(cta.plan.barriers.work_full, slot), 1)
-        barriers.initialise(cta.barrier(cta.plan.barriers.work_empty, slot), warps * cta.plan.cluster)
+        barriers.initialise(cta.barrier(cta.plan.barriers.work_empty, slot), warps * arrivals)
 
 
 def slot_of(cta: Cta, number: Int32) -> tuple[Int32, Int32, Int32, Int32]:
@@ -29,7 +30,7 @@ def release(cta: Cta, empty: Int32, index: Int32) -> None:
         # So the arrival hangs on a test that every index passes.
         barriers.arrive_remote(empty, 0, (cta.lane == 0) & (index >= 0))
     else:
-        barriers.arrive(empty, cta.lane == 0)
+        barriers.arrive(empty, Boolean(True))  # every lane, since racecheck follows no warp sync
 
 
 def drain(cta: Cta, cursor: Cursor) -> None:

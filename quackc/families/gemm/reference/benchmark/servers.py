@@ -1,4 +1,4 @@
-"""The kernels that vLLM runs, where they are installed: DeepGEMM and CUTLASS for FP8, Marlin and Machete for int4.
+"""vLLM's kernels, where they are installed: DeepGEMM, FlashInfer and CUTLASS for FP8, Marlin and Machete for int4.
 
 Each gets the layout that it prefers, which is prepared before the clock starts.
 """
@@ -21,6 +21,7 @@ from quackc.model.workloads import Baseline, Call, Workload
 from quackc.tensors import bits
 
 GROUP_ROWS = 128  # DeepGEMM's groups start at multiples of this
+FLASHINFER_ROWS = 32  # vLLM takes its swapped kernel for fewer
 INT4 = Packing("int4", 128)
 UINT4B8 = 0x4000000100400  # vLLM's id for codes whose zero point is 8
 
@@ -50,14 +51,21 @@ def _fp8(workload: Workload) -> Iterator[Baseline]:
             rows, groups = _padded_groups(workload)
             make = partial(_contiguous, deep_gemm, workload, rows, groups)
             yield Baseline("DeepGEMM", make, rows=rows, of_server=True)
+    is_few_rows = not problem.grouped and sizes["m"] < FLASHINFER_ROWS and sizes["n"] % 64 == 0
+    if whole_blocks and is_few_rows and _is_hopper() and importlib.util.find_spec("flashinfer"):
+        yield Baseline("FlashInfer", partial(_flashinfer, workload), of_server=True)
     if (whole_blocks or problem.scaling in ("row", "tensor")) and not problem.grouped and (ops := _vllm_ops()):
         yield Baseline("vLLM CUTLASS", partial(_cutlass, ops, workload), of_server=True)
+
+
+def _is_hopper() -> bool:
+    return torch.cuda.is_available() and torch.cuda.get_device_capability() == (9, 0)
 
 
 @cache
 def _deep_gemm() -> Any:
     """The package itself, or else the copy inside vLLM."""
-    if not torch.cuda.is_available() or torch.cuda.get_device_capability() != (9, 0):
+    if not _is_hopper():
         return None
     if importlib.util.find_spec("deep_gemm"):
         module = importlib.import_module("deep_gemm")
@@ -104,6 +112,12 @@ def _for_tma(scales: Tensor) -> Tensor:
 def _dense(deep_gemm: Any, workload: Workload) -> Call:
     a, out = (workload.operands["a"], _for_tma(workload.operands["a_scale"])), workload.operands["out"]
     return _rotating(workload, lambda *b: deep_gemm.fp8_gemm_nt(a, b, out), out)
+
+
+def _flashinfer(workload: Workload) -> Call:
+    multiply = importlib.import_module("flashinfer.gemm").fp8_blockscale_gemm_sm90
+    a, a_scale, out = workload.operands["a"], _for_tma(workload.operands["a_scale"]), workload.operands["out"]
+    return _rotating(workload, lambda b, b_scale: multiply(a, b, a_scale, b_scale, out), out)
 
 
 def _masked(deep_gemm: Any, workload: Workload) -> Call:
