@@ -60,8 +60,9 @@ def rest(plan):
         yield scales.offset, plan.stages * scales.slots * scales.count * 4, 16
     vectors = len(vectors_along(plan.problem, plan.columns.axis))
     yield plan.vectors_offset, plan.warpgroups * vectors * plan.step(plan.columns.axis) * 4, 16
+    counts = {"full": plan.stages, "empty": plan.stages, "relay": (2 + 6 // 2) * plan.relays_work}  # and six words
     for name, start in plan.barriers._asdict().items() if plan.has_producer else ():
-        yield start, BARRIER_BYTES * (plan.stages if name in ("full", "empty") else 1), BARRIER_BYTES
+        yield start, BARRIER_BYTES * counts.get(name, 1), BARRIER_BYTES
 
 
 def live_together(plan):
