@@ -66,6 +66,23 @@ def test_promoted_mmas_are_awaited_in_fours_and_nothing_slow_lies_in_their_loop(
     assert "LDGSTS.E.BYPASS.128" in before  # scales in vectors
 
 
+@pytest.mark.parametrize(
+    "entry",
+    [
+        "scaling: block, epilogue: dswiglu, add_to_output: true, tile: 128x208, stages: 4",
+        "scaling: row, epilogue: linear_combination, rounding: stochastic, tile: 128x256, stages: 3, "
+        "persistence: balanced",
+    ],
+)
+def test_promoted_tiles_with_no_register_to_spare_do_not_spill(tmp_path, entry):
+    project = Project(tmp_path)
+    project.spec.write_text(
+        f"arch: sm_90a\nkernels: [{{family: gemm, dtype: e4m3, {entry}, cluster: 1x2, fallback: false}}]"
+    )
+    project.build()
+    assert {"STL", "LDL"} & words_of(project.bundle / project.manifest["variants"][0]["cubin"]) == set()
+
+
 def listing_of(cubin):
     return subprocess.run([NVDISASM, "-c", cubin], capture_output=True, text=True, check=True).stdout
 

@@ -65,7 +65,7 @@ def make_plan(problem: Problem, schedule: Schedule, target: Target) -> Plan:
     if problem.promotes:
         plan = replace(plan, promoted_columns=_promoted_columns(plan))
     plan = replace(plan, pins_invariants=plan.stores_wide)
-    if _takes_turns(plan):
+    if _takes_turns(plan) and _can_pin(plan):
         plan = replace(plan, pins_invariants=True, shuffles_invariants=True, relays_work=_can_relay(plan))
     if plan.accumulators > (most := registers.most_accumulators(plan)):
         raise common.too_many_accumulators(plan, schedule, most)
@@ -152,9 +152,18 @@ def _can_look_ahead(plan: Plan) -> bool:
     problem = plan.problem
     if not _takes_turns(plan):
         return False
-    column_scales = plan.scales[1].count if plan.scales else 0
     is_light = not problem.tiles and len(problem.outputs) == 1 and registers.early_loads(plan) <= MOST_EARLY_LOADS
-    return is_light and column_scales <= MOST_COLUMN_SCALES and plan.row_tiles * plan.columns.extent <= 256
+    return is_light and not _has_many_scales(plan) and plan.row_tiles * plan.columns.extent <= 256
+
+
+def _can_pin(plan: Plan) -> bool:
+    """Found by compiling: beside a large tile's [m, n] operands, these leave no register for it."""
+    is_crowded = bool(plan.problem.tiles) and plan.accumulators > 96
+    return not (is_crowded and (_has_many_scales(plan) or plan.problem.stochastic))
+
+
+def _has_many_scales(plan: Plan) -> bool:
+    return bool(plan.scales) and plan.scales[1].count > MOST_COLUMN_SCALES
 
 
 def _can_relay(plan: Plan) -> bool:
